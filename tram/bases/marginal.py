@@ -1,0 +1,94 @@
+"""The response's distribution without covariates. Knots, supports and starting values all come from it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tram.arrays import Array, Response, weighted_quantile
+
+
+@dataclass(frozen=True)
+class Marginal:
+    """A Kaplan-Meier estimate, in which a closed or left-censored interval counts as an event at its upper end."""
+
+    values: Array  # the distinct event times, ascending
+    weights: Array  # of the events at each
+    cdf: Array
+    size: float  # the number of rows or their total weight, whichever is larger
+    n_events: float  # likewise
+    extent: tuple[float, float]  # of all finite ends
+    last_lower: float  # the largest lower end
+    has_exact: bool
+
+    @classmethod
+    def of(cls, response: Response, weights: Array | None) -> "Marginal":
+        lower, upper = response.lower, response.upper
+        event = upper < np.inf
+        complete = event.all()
+        rows = slice(None) if complete else np.flatnonzero(event)
+        values, mass = _tabulate(upper[rows], None if weights is None else weights[rows])
+        total = float(len(upper) if weights is None else weights.sum())
+        if complete and response.entry is None:
+            cdf = np.cumsum(mass) / total
+        else:
+            at_risk = total - np.cumsum(mass) + mass
+            if not complete:
+                censored = np.flatnonzero(~event)
+                at_risk -= _weight_below(values, lower[censored], None if weights is None else weights[censored])
+            if response.entry is not None:
+                at_risk -= total - _weight_below(values, response.entry, weights)
+            cdf = 1 - np.cumprod(1 - mass / np.maximum(at_risk, mass))
+        ends = [*values[:1], *values[-1:]]
+        if lower is not upper:
+            finite = lower[lower > -np.inf]
+            ends += [finite.min(), finite.max()] if len(finite) else []
+        return cls(
+            values,
+            mass,
+            cdf,
+            size=max(len(upper), total),
+            n_events=max(np.count_nonzero(event), float(mass.sum())),
+            extent=(float(min(ends)), float(max(ends))),
+            last_lower=float(lower.max()),
+            has_exact=bool(response.exact.any()),
+        )
+
+    @cached_property
+    def _cumulative(self) -> Array:
+        return np.cumsum(self.weights)
+
+    def at(self, y: Array) -> Array:
+        """The right-continuous distribution function."""
+        index = np.searchsorted(self.values, y, "right")
+        return np.where(index > 0, self.cdf[index - 1], 0.0)
+
+    def event_positions(self, prob: Array) -> Array:
+        """The positions in ``values`` of the events' quantiles. They depend on ranks alone."""
+        wanted = prob * self._cumulative[-1] * (1 - 1e-12)
+        return np.minimum(np.searchsorted(self._cumulative, wanted), len(self.values) - 1)
+
+    def quantile(self, prob: Array) -> Array:
+        """numpy's default quantiles of the events, repeated by their weights."""
+        return weighted_quantile(self.values, self.weights, prob)
+
+    def survival_quantile(self, prob: Array) -> Array:
+        """R's quantiles of a Kaplan-Meier curve, with ``prob`` a share of the height that it reaches."""
+        wanted = prob * self.cdf[-1]
+        index = np.searchsorted(self.cdf, wanted - 1.5e-8)
+        on_step = np.abs(self.cdf[index] - wanted) < 1.5e-8
+        return (self.values[index] + self.values[np.minimum(index + on_step, len(self.values) - 1)]) / 2
+
+
+def _tabulate(values: Array, weights: Array | None) -> tuple[Array, Array]:
+    if weights is None:
+        distinct, counts = np.unique(values, return_counts=True)
+        return distinct, counts.astype(float)
+    distinct, position = np.unique(values, return_inverse=True)
+    return distinct, np.bincount(position, weights, len(distinct))
+
+
+def _weight_below(limits: Array, values: Array, weights: Array | None) -> Array:
+    """The weight of the ``values`` strictly below each limit."""
+    distinct, mass = _tabulate(values, weights)
+    return np.concatenate([[0.0], np.cumsum(mass)])[np.searchsorted(distinct, limits)]

@@ -1,0 +1,48 @@
+"""The values that a response can take, and how an observation of it becomes an interval."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from tram.arrays import Array, Response
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """``values`` lists the possible ones (ordinal, nonparametric), or the grid of ``as.R.interval``.
+
+    An ordinal response is held as the positions 0, 1, ... of its ``levels``.
+    """
+
+    kind: Literal["continuous", "count", "ordinal", "nonparametric"] = "continuous"
+    bounds: tuple[float, float] = (-np.inf, np.inf)
+    values: Array | None = None
+    levels: tuple[Any, ...] | None = None
+
+    @property
+    def discrete(self) -> bool:
+        return self.kind != "continuous"
+
+    def before(self, y: Array) -> Array:
+        """A value below ``y`` with no possible value in between."""
+        return np.ceil(y) - 1 if self.kind == "count" else np.nextafter(y, -np.inf)
+
+    def intervals(self, response: Response) -> Response:
+        """The response as the likelihood sees it."""
+        if response.entry is not None and self.bounds[0] == 0 and not self.discrete:
+            # Entry at time zero is no truncation, whatever the baseline gives there.
+            response = replace(response, entry=np.where(response.entry == 0, -np.inf, response.entry))
+        if self.kind == "count":
+            lower = response.lower - response.exact
+            entry = None if response.entry is None else np.where(response.entry < 0, -np.inf, response.entry)
+            return replace(response, lower=np.where(lower < 0, -np.inf, lower), entry=entry)
+        if self.values is None:
+            return response
+        edges = np.concatenate([[-np.inf], self.values[:-1], [np.inf]])
+        exact = response.exact
+        position = response.upper.astype(np.intp) if self.levels else np.searchsorted(self.values[:-1], response.upper)
+        lower, upper = edges.take(position, mode="clip"), edges.take(position + 1, mode="clip")
+        if not exact.all():
+            lower, upper = np.where(exact, lower, response.lower), np.where(exact, upper, response.upper)
+        return replace(response, lower=lower, upper=upper)

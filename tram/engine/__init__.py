@@ -1,0 +1,1 @@
+"""One likelihood over blocks of rows, and one constrained Newton solver. It knows arrays only."""

@@ -1,0 +1,59 @@
+"""The covariance of the internal parameters. It is applied, not formed, since there may be 100,000 of them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from tram.arrays import Array
+from tram.engine.arrow import Arrow, Factor
+from tram.engine.newton import factorize
+from tram.engine.quadratic import orthonormal
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """The inverse V of ``information`` with the rows of ``fixed`` held, or the sandwich ``V meat V``.
+
+    The ``binding`` constraints are ignored, unless the information is positive definite only along them.
+    """
+
+    information: Arrow
+    fixed: Array
+    binding: Array
+    meat: Any = None
+
+    @cached_property
+    def _inverse(self) -> tuple[Factor, Array | None]:
+        held = self.fixed
+        factor = factorize(self.information, held, held[:0])
+        if factor.indefinite:
+            held = np.vstack([held, self.binding])
+            factor = factorize(self.information, held, held[:0])
+        return factor, orthonormal(factor.whiten(held.T))[0] if len(held) else None
+
+    def solve(self, vectors: Array) -> Array:
+        """The inverse information times ``vectors``."""
+        factor, held = self._inverse
+        white = factor.whiten(vectors)
+        return factor.unwhiten(white if held is None else white - held @ (held.T @ white))
+
+    def times(self, vectors: Array) -> Array:
+        solved = self.solve(vectors)
+        return solved if self.meat is None else self.solve(self.meat @ solved)
+
+    def of(self, jacobian: Array) -> Array:
+        """The covariance of functions whose gradients are the rows of ``jacobian``."""
+        product = jacobian @ self.times(jacobian.T)
+        return (product + product.T) / 2
+
+
+def meat(scores: Any, clusters: Array | None = None) -> Any:
+    """The sum of the outer products of the rows' scores, or of the clusters' with the factor g / (g - 1)."""
+    if clusters is None:
+        return scores.T @ scores
+    n_rows, n_clusters = len(clusters), int(clusters.max()) + 1
+    totals = sparse.csc_array((np.ones(n_rows), clusters, np.arange(n_rows + 1)), shape=(n_clusters, n_rows)) @ scores
+    return totals.T @ totals * (n_clusters / (n_clusters - 1))

@@ -1,0 +1,175 @@
+"""The solver: Newton's method under linear constraints, with a line search."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from tram.arrays import Array
+from tram.engine.arrow import Arrow, Factor
+from tram.engine.constraints import Constraints, Linear
+from tram.engine.quadratic import Infeasible, constrained_step
+
+TOLERANCE = 1e-9  # on the Newton decrement: twice the log-likelihood still to gain, per unit of weight
+MAXITER = 200
+
+_observer: ContextVar[Callable[[float], None] | None] = ContextVar("observer", default=None)
+
+
+@contextmanager
+def observed(observer: Callable[[float], None]) -> Iterator[None]:
+    """Within this block, tell ``observer`` the log-likelihood at every iteration."""
+    token = _observer.set(observer)
+    try:
+        yield
+    finally:
+        _observer.reset(token)
+
+
+@dataclass
+class Evaluation:
+    """A log-likelihood with its gradient and its negative Hessian."""
+
+    value: float
+    gradient: Array
+    information: Arrow
+
+    def __add__(self, other: "Evaluation") -> "Evaluation":
+        return Evaluation(
+            self.value + other.value, self.gradient + other.gradient, self.information + other.information
+        )
+
+    @property
+    def finite(self) -> bool:
+        matrix = self.information
+        return bool(np.isfinite(self.value + self.gradient.sum() + matrix.band.sum() + matrix.corner.sum()))
+
+
+class Objective(Protocol):
+    @property
+    def mean_weight(self) -> float:
+        """The scale of the weights, to which tolerances are relative."""
+
+    def value(self, params: Array) -> float: ...
+
+    def evaluate(self, params: Array) -> Evaluation: ...
+
+
+@dataclass(frozen=True)
+class Solution:
+    """``converged`` means that the first- and second-order conditions for a maximum hold."""
+
+    params: Array
+    at: Evaluation
+    binding: Linear
+    converged: bool
+    iterations: int
+
+    @property
+    def value(self) -> float:
+        return self.at.value
+
+
+def make_feasible(params: Array, constraints: Constraints, n_banded: int = 0) -> Array:
+    """``params`` if it satisfies the constraints, else a point near it that does, off their edges if possible."""
+    equalities = constraints.fixed + constraints.equalities
+    size = len(params)
+    tolerance = 1e-10 * (1 + np.abs(params).max())
+    if constraints.violated(params) is None and (np.abs(equalities.slack(params)) <= tolerance).all():
+        return params
+    factor = Factor(Arrow.identity(n_banded, size - n_banded))
+    for margin in (1e-2, 1e-6, 0.0):
+        try:
+            moved = params + constrained_step(factor, np.zeros(size), params, constraints, Linear.none(size), margin)[0]
+        except Infeasible:
+            continue
+        if constraints.violated(moved, -1e-8) is None and (np.abs(equalities.slack(moved)) <= 1e3 * tolerance).all():
+            return moved
+    raise Infeasible("The constraints contradict one another or the fixed values. Remove one of them.")
+
+
+def factorize(information: Arrow, held: Array, binding: Array) -> Factor:
+    """Factor the information, which need be positive definite only along the constraints."""
+    information = information.stiffened(held, 1.0)
+    factor = Factor(information)
+    if factor.indefinite and len(held) + len(binding):
+        for strength in (1.0, 1e3):
+            stiff = Factor(information.stiffened(np.vstack([held, binding]), strength))
+            if not stiff.indefinite:
+                return stiff
+    return factor
+
+
+@np.errstate(all="ignore")
+def maximize(
+    objective: Objective,
+    start: Array,
+    constraints: Constraints,
+    *,
+    maxiter: int = MAXITER,
+    tolerance: float = TOLERANCE,
+    binding: Linear | None = None,
+) -> Solution:
+    """Climb from ``start``, which must satisfy the constraints, to a local maximum."""
+    params, at = start, objective.evaluate(start)
+    binding = binding or Linear.none(len(start))
+    held = (constraints.fixed + constraints.equalities).rows
+    tolerance *= objective.mean_weight
+    if not at.finite:
+        at.value = -np.inf
+        return Solution(params, at, binding, False, 0)
+    for iteration in range(maxiter + 1):
+        if observer := _observer.get():
+            observer(at.value)
+        factor = factorize(at.information, held, binding.rows)
+        try:
+            step, binding = constrained_step(factor, at.gradient, params, constraints, binding)
+        except Infeasible:  # only rounding can cut off the feasible point that we stand on
+            break
+        decrement = float(at.gradient @ step)
+        if decrement <= tolerance:
+            # A last step this short changes nothing that was evaluated, and doubles the correct digits.
+            short = np.abs(step).max() < 1e-4
+            return Solution(params + step if short else params, at, binding, not factor.indefinite, iteration)
+        moved = _line_search(objective, params, at, step, decrement, constraints) if iteration < maxiter else None
+        if moved is None:
+            # Rounding in the likelihood hides a gain this small.
+            settled = iteration < maxiter and decrement < 1e3 * tolerance and not factor.indefinite
+            return Solution(params, at, binding, settled, iteration)
+        params, at = moved
+    return Solution(params, at, binding, False, iteration)
+
+
+def _line_search(
+    objective: Objective, params: Array, at: Evaluation, step: Array, decrement: float, constraints: Constraints
+) -> tuple[Array, Evaluation] | None:
+    noise = 1e-14 * abs(at.value)
+    length = min(1.0, 20 * (1 + np.abs(params).max()) / np.abs(step).max())
+    there = objective.evaluate(params + length * step)
+    gain = there.value - at.value
+    if there.finite and gain >= 1e-4 * length * decrement - noise:
+        # On an exponential wall, or towards an estimate at infinity, Newton's steps are far too short.
+        if length == 1 and gain > 0.6 * decrement + 100 * noise:
+            best = there.value
+            while length < 16 and constraints.violated(further := params + 2 * length * step) is None:
+                value = objective.value(further)
+                if not value > best + 100 * noise:
+                    break
+                length, best = 2 * length, value
+            if length > 1 and (far := objective.evaluate(params + length * step)).finite:
+                return params + length * step, far
+            length = 1
+        return params + length * step, there
+    for _ in range(60):
+        # The peak of the parabola through what is known, kept from cutting the step too hard.
+        peak = length * decrement / (2 * (length * decrement - gain)) if np.isfinite(gain) else 0.5
+        length *= min(max(peak, 0.2), 0.5)
+        if length * decrement < noise:
+            break
+        gain = objective.value(params + length * step) - at.value
+        if gain >= 1e-4 * length * decrement and (there := objective.evaluate(params + length * step)).finite:
+            return params + length * step, there
+    return None

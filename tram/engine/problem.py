@@ -1,0 +1,180 @@
+"""Fitting: where to start, and in which stages to climb."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tram.arrays import Array, Sample, some_rows
+from tram.bases.discrete import DiscreteBasis
+from tram.bases.marginal import Marginal
+from tram.bases.smooth import BernsteinBasis
+from tram.engine.arrow import Arrow, Factor
+from tram.engine.constraints import Constraints, Linear
+from tram.engine.covariance import Covariance
+from tram.engine.layout import Layout
+from tram.engine.likelihood import Likelihood, Sums
+from tram.engine.newton import MAXITER, TOLERANCE, Solution, factorize, make_feasible, maximize
+from tram.engine.quadratic import Infeasible, constrained_step
+
+_WIDTHS = 10.0 ** -np.arange(0.5, 8.6, 0.5)  # of the smooth stand-ins for a distribution with a kink
+
+
+@np.errstate(all="ignore")
+def marginal_start(layout: Layout, marginal: Marginal, offset: float = 0.0) -> Array:
+    """Baseline parameters that roughly give the marginal distribution, at a typical ``offset``."""
+    basis, quantile = layout.basis, layout.distribution.ppf
+    edge = 0.5 / (marginal.size + 1)
+    if isinstance(basis, DiscreteBasis):
+        # A trace of the uniform keeps thresholds apart where the Kaplan-Meier curve is flat.
+        uniform = np.arange(1, basis.size + 1) / (basis.size + 1)
+        theta = quantile(marginal.at(basis.axis.values[:-1]) * (1 - 1e-3 * edge) + uniform * 1e-3 * edge)
+    else:
+        top = min(max(marginal.cdf[-1], 3 * edge), 1 - edge)
+        positions = marginal.event_positions(np.linspace(0, 1, 41))
+        u = basis.axis.forward(marginal.values[positions])
+        theta = quantile(np.interp(basis.sites, u, np.clip(marginal.cdf[positions], edge, top)))
+        low, high = quantile(np.array([edge, top]))
+        theta = 0.8 * theta + 0.2 * np.interp(basis.sites, basis.sites[[0, -1]], [low, high])
+        # Outliers beyond the support must not start far out in a thin tail.
+        ends = np.nan_to_num(basis.axis.forward(np.array(marginal.extent)), neginf=basis.sites[0])
+        reached = basis.evaluate(theta[None], np.zeros(2, int), ends)[0]
+        if np.ptp(reached) > high - low:
+            theta = low + (theta - reached[0]) * (high - low) / np.ptp(reached)
+        if len(basis.fixed[1]) and not basis.fixed[1].any():
+            theta = theta - theta[0]
+    return layout.pooled(theta - layout.sign * offset)
+
+
+def pilot_likelihood(layout: Layout, sample: Sample) -> Likelihood | None:
+    """The likelihood of a few of many rows, on which the first iterations are cheap."""
+    count = max(len(sample) // 24, 150 * layout.size, 3_000)
+    return Likelihood.of(layout, sample.take(some_rows(len(sample), count))) if len(sample) >= 4 * count else None
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A likelihood with its constraints and a start for the baseline."""
+
+    layout: Layout
+    likelihood: Sums
+    constraints: Constraints
+    start: Array
+    total_weight: float
+    pilot: Sums | None = None
+
+    def solve(self, start: Array | None = None, maxiter: int = MAXITER) -> Solution:
+        """The maximum. Without ``start``, a likelihood that is not concave is climbed from several sides."""
+        return self._solve(self.constraints, self.layout.size, start, maxiter)
+
+    def solve_null(self) -> Solution:
+        """The maximum over the baseline alone."""
+        size = self.layout.n_baseline
+        return self._solve(self._baseline_constraints(size), size, None, MAXITER)
+
+    def solve_holding(self, held: Linear, near: Solution) -> Solution:
+        """The maximum with ``held`` as further equalities, from where the curvature at ``near`` puts it."""
+        constraints = self.constraints.holding(held)
+        rows = (constraints.fixed + constraints.equalities).rows
+        try:
+            with np.errstate(all="ignore"):
+                factor = factorize(near.at.information, rows, near.binding.rows)
+                step, binding = constrained_step(factor, near.at.gradient, near.params, constraints, near.binding)
+            solution = self._climb(self.likelihood, near.params + step, constraints, binding=binding)
+            if solution.converged:
+                return solution
+        except Infeasible:
+            pass
+        return self._solve(constraints, self.layout.size, near.params, MAXITER)
+
+    def covariance(self, solution: Solution) -> Covariance:
+        layout, information = self.layout, solution.at.information
+        if self._has_kink and np.isfinite(solution.value):
+            # A kink's curvature sits at one point: spread it over the rows nearby, as a kernel would.
+            smooth = layout.distribution.smoothed((self.total_weight / self.likelihood.mean_weight) ** -0.4)
+            information = self.likelihood.using(smooth).evaluate(solution.params).information  # type: ignore[arg-type]
+        if isinstance(layout.basis, BernsteinBasis) and layout.scale.size and len(solution.binding):
+            information = _as_reported(layout, solution, information)
+        binding = np.vstack([solution.binding.rows, self.constraints.equalities.rows])
+        return Covariance(information, self.constraints.fixed.rows, binding)
+
+    @property
+    def _has_kink(self) -> bool:
+        anchored = getattr(self.layout.basis, "anchored", False)  # then z never falls below the edge at zero
+        return not anchored and self.layout.distribution.smoothed(1.0) is not None
+
+    def _baseline_constraints(self, size: int) -> Constraints:
+        return replace(self.layout.constraints(size), inequalities=self.constraints.inequalities[:1])
+
+    def _solve(self, constraints: Constraints, size: int, start: Array | None, maxiter: int) -> Solution:
+        plain = np.concatenate([self.start, np.zeros(size - len(self.start))])
+        if start is not None:
+            solution = self._climb(self.likelihood, start, constraints, maxiter)
+            return (
+                solution if np.isfinite(solution.value) else self._climb(self.likelihood, plain, constraints, maxiter)
+            )
+        if self.pilot is not None:
+            rough = self._search(self.pilot, plain, constraints, min(maxiter, 40), 1e-2)
+            # The blend keeps h strictly increasing at the rows that the pilot did not see.
+            start = rough.params.copy()
+            rises = self.start - self.layout.pooled(np.full(self.layout.basis.size, self.start.mean()))
+            start[: len(rises)] += 1e-3 * rises * (len(rough.binding) > 0)
+            if rough.converged:
+                solution = self._climb(self.likelihood, start, constraints, maxiter)
+                if solution.converged or solution.iterations == maxiter:
+                    return solution
+        return self._search(self.likelihood, plain, constraints, maxiter, TOLERANCE)
+
+    def _search(
+        self, likelihood: Sums, plain: Array, constraints: Constraints, maxiter: int, tolerance: float
+    ) -> Solution:
+        """The best of the maxima reached from the plain start and, with scale terms, from the fit without them."""
+        starts = [plain]
+        edge = self.layout.n_baseline + self.layout.shift.size
+        if len(plain) > edge and self.layout.shift.size:
+            shift_only = self._climb(likelihood, plain[:edge], self._baseline_constraints(edge), maxiter, 1e-2)
+            starts.insert(0, np.concatenate([shift_only.params, plain[edge:]]))
+        best = self._climb(likelihood, starts[0], constraints, maxiter, tolerance)
+        for start in starts[1:]:
+            other = self._climb(likelihood, start, constraints, maxiter, tolerance)
+            if other.value > best.value + (1e-6 if best.converged else -1e-6) * likelihood.mean_weight:
+                best = other
+        return best
+
+    def _climb(
+        self,
+        likelihood: Sums,
+        start: Array,
+        constraints: Constraints,
+        maxiter: int = MAXITER,
+        tolerance: float = TOLERANCE,
+        binding: Linear | None = None,
+    ) -> Solution:
+        start = make_feasible(start, constraints, self.layout.n_baseline)
+        if not self._has_kink:
+            return maximize(likelihood, start, constraints, maxiter=maxiter, tolerance=tolerance, binding=binding)
+        previous, iterations = None, 0
+        for width in _WIDTHS if tolerance <= TOLERANCE else _WIDTHS[:2]:
+            smooth = likelihood.using(self.layout.distribution.smoothed(width))  # type: ignore[arg-type]
+            if previous is not None:
+                # The maxima lie nearly on a line in the width.
+                ahead = start + (start - previous) * _WIDTHS[1] / _WIDTHS[0]
+                better = constraints.violated(ahead) is None and smooth.value(ahead) > smooth.value(start)
+                previous, start = start, ahead if better else start
+            else:
+                previous = start
+            loose = max(tolerance, 1e-2 * width, 1e-7)
+            solution = maximize(smooth, start, constraints, maxiter=maxiter, tolerance=loose, binding=binding)
+            start, binding, iterations = solution.params, solution.binding, iterations + solution.iterations
+        exact = likelihood.value(start)
+        at = replace(solution.at, value=exact) if np.isfinite(exact) else solution.at
+        return replace(solution, at=at, iterations=iterations)
+
+
+def _as_reported(layout: Layout, solution: Solution, information: Arrow) -> Arrow:
+    """The information as R takes it, without centring the scale columns, if that is positive definite too."""
+    extra = layout.uncentered_curvature(solution.params, solution.at.gradient)
+    n_shift, moved = layout.shift.size, Arrow(information.band, information.border.copy(), information.corner.copy())
+    moved.border[:, n_shift:] += extra[: layout.n_baseline]
+    moved.corner[:, n_shift:] += extra[layout.n_baseline :]
+    moved.corner[n_shift:] += extra[layout.n_baseline :].T
+    return information if Factor(moved).indefinite else moved

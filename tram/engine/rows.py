@@ -1,0 +1,75 @@
+"""Each row's log-likelihood and its derivatives, by kind of row.
+
+A row depends on ``z``, at its one finite end or its midpoint, and perhaps on a width ``d``: the slope
+of z for an exact row, its rise across an interval.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from tram.arrays import Array
+from tram.distributions import Distribution
+
+_NARROW = 1e-5  # below this width the midpoint rule is more accurate than a difference
+
+
+class Kind(IntEnum):
+    EXACT = 0
+    INTERVAL = 1
+    ABOVE = 2  # right-censored
+    BELOW = 3
+    ANYWHERE = 4
+
+
+def classify(lower: Array, upper: Array, exact: Array) -> Array:
+    no_lower, no_upper = (lower == -np.inf).view(np.int8), (upper == np.inf).view(np.int8)
+    return (1 + no_upper + 2 * no_lower) * ~exact
+
+
+@dataclass
+class RowTerms:
+    """The value, and derivatives named by what they are taken in. None stands for zero."""
+
+    value: Array
+    z: Array
+    zz: Array
+    d: Array | None = None
+    dd: Array | None = None
+    zd: Array | None = None
+
+    def times(self, weights: Array) -> "RowTerms":
+        return RowTerms(**{name: part * weights for name, part in vars(self).items() if part is not None})
+
+
+def row_terms(distribution: Distribution, kind: Kind, z: Array, d: Array) -> RowTerms:
+    if kind == Kind.ABOVE:
+        return RowTerms(*distribution.survivor_terms(z))
+    if kind == Kind.BELOW:
+        return RowTerms(*distribution.distribution_terms(z))
+    if kind == Kind.INTERVAL:
+        return _interval_terms(distribution, z, d)
+    value, slope, curvature = distribution.density_terms(z)
+    inverse = 1 / d
+    return RowTerms(value + np.log(d), slope, curvature, inverse, -inverse * inverse)
+
+
+def _interval_terms(distribution: Distribution, z: Array, d: Array) -> RowTerms:
+    lower, upper = z - 0.5 * d, z + 0.5 * d
+    mass = distribution.cdf(upper) - distribution.cdf(lower)
+    value, above, below = np.log(mass), distribution.pdf(upper) / mass, distribution.pdf(lower) / mass
+    small = np.flatnonzero(~(mass > 1e-6))
+    if len(small):
+        value[small] = distribution.log_interval(lower[small], upper[small])
+        above[small] = np.exp(distribution.logpdf(upper[small]) - value[small])
+        below[small] = np.exp(distribution.logpdf(lower[small]) - value[small])
+    bend_above, bend_below = above * distribution.dlogpdf(upper), below * distribution.dlogpdf(lower)
+    in_z, in_d, bend = above - below, 0.5 * (above + below), bend_above - bend_below
+    cross = 0.5 * (bend_above + bend_below) - in_z * in_d
+    terms = RowTerms(value, in_z, bend - in_z * in_z, in_d, 0.25 * bend - in_d * in_d, cross)
+    narrow = np.flatnonzero(d < _NARROW)
+    if len(narrow):
+        for name, part in vars(row_terms(distribution, Kind.EXACT, z[narrow], d[narrow])).items():
+            getattr(terms, name)[narrow] = 0.0 if part is None else part
+    return terms

@@ -1,0 +1,83 @@
+"""The errors and warnings that users meet, and helpers that word them."""
+
+import difflib
+import importlib
+import sys
+import warnings
+from collections.abc import Collection, Iterable
+from types import FrameType, ModuleType
+from typing import Any
+
+from statsmodels.tools import sm_exceptions
+
+
+class FormulaError(ValueError):
+    """The formula cannot be read or evaluated."""
+
+
+class DataError(ValueError):
+    """The data do not suit the model."""
+
+
+class OptionError(ValueError, TypeError):
+    """An option is unknown, or its value is not allowed."""
+
+
+class SpellingError(AttributeError, ValueError):
+    """An attribute goes by another name, or belongs to another object."""
+
+
+class LimitError(ValueError):
+    """The request is beyond one of the limits in ``tram.limits``."""
+
+
+class ModelWarning(UserWarning):
+    """The result is valid, but is not all that was asked for."""
+
+
+class ConvergenceWarning(sm_exceptions.ConvergenceWarning):
+    """The maximum was not reached, or does not exist."""
+
+
+def user_frame() -> tuple[FrameType, int]:
+    """The nearest calling frame outside this package, and how many frames up it is."""
+    frame, depth = sys._getframe(1), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("tram", "functools"):
+        frame, depth = frame.f_back, depth + 1
+    return frame, depth
+
+
+def warn(message: str, category: type[Warning] = ModelWarning) -> None:
+    """Warn at the user's line."""
+    warnings.warn(message, category, stacklevel=user_frame()[1])
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    quoted = [f"'{item}'" for item in items]
+    rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest
+
+
+def suggestion(word: object, known: Iterable[str]) -> str:
+    """`` Did you mean ...?`` if one of ``known`` is near ``word``."""
+    lowered = {name.lower(): name for name in known}
+    near = difflib.get_close_matches(str(word).lower(), lowered, n=1)
+    return f" Did you mean '{lowered[near[0]]}'?" if near else ""
+
+
+def choose(option: str, value: Any, allowed: Collection[str]) -> str:
+    """``value``, if it is one of ``allowed``."""
+    if not isinstance(value, str) or value not in allowed:
+        raise OptionError(f"{option} must be one of {listing(allowed, 20)}, not {value!r}.{suggestion(value, allowed)}")
+    return value
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f"This feature needs {module.partition('.')[0]}, from tram's '{extra}' extra. "
+            f'In a clone of tram, run: pip install ".[{extra}]"'
+        ) from error

@@ -1,0 +1,52 @@
+"""Models for ordered categories and counts. For the options see ``TransformationModel``."""
+
+from typing import Any
+
+from tram.baseline import Baseline
+from tram.distributions import DISTRIBUTIONS
+from tram.errors import choose
+from tram.model import TransformationModel
+
+_LINKS = {"probit": "normal", "loglog": "maxextrval", "cloglog": "minextrval"}
+_POLR = {"logistic": "logistic", **_LINKS, "cauchit": "cauchy"}
+_COTRAM = {"logit": "logistic", **_LINKS}
+
+
+class Polr(TransformationModel):
+    """Cumulative link models for ordered categories, such as proportional odds.
+
+    Fits ``P(Y <= k | x) = F(θ_k - x'b)``. With the logistic F, ``exp(b)`` is the odds ratio for ``Y > k``,
+    so a positive coefficient goes with higher categories.
+
+    Parameters
+    ----------
+    method : {"logistic", "probit", "loglog", "cloglog", "cauchit"}
+        The link.
+    """
+
+    title = "Ordered categorical regression"
+    baseline = Baseline("discrete")
+
+    def __init__(self, formula: str, data: Any, *, method: str = "logistic", **options: Any) -> None:
+        self.distribution = DISTRIBUTIONS[_POLR[choose("method", method, _POLR)]]
+        super().__init__(formula, data, **options)
+
+
+class Cotram(TransformationModel):
+    """Transformation models for counts.
+
+    Fits ``P(Y <= y | x) = F(h(⌊y⌋) - x'b)`` with ``h`` smooth and increasing. With the logit link,
+    ``exp(b)`` is the odds ratio for ``Y > y``, so a positive coefficient goes with larger counts.
+
+    Parameters
+    ----------
+    method : {"logit", "probit", "loglog", "cloglog"}
+        The link.
+    """
+
+    title = "Count transformation model"
+    baseline = Baseline(counts=True)
+
+    def __init__(self, formula: str, data: Any, *, method: str = "logit", **options: Any) -> None:
+        self.distribution = DISTRIBUTIONS[_COTRAM[choose("method", method, _COTRAM)]]
+        super().__init__(formula, data, **options)

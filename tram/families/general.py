@@ -1,0 +1,39 @@
+"""The model with every choice open."""
+
+from typing import Any
+
+from tram.baseline import Baseline
+from tram.distributions import DISTRIBUTIONS
+from tram.errors import choose
+from tram.model import TransformationModel
+
+
+class Tram(TransformationModel):
+    """Fits ``P(Y <= y | x) = F(h(y) - x'b)``. For the other options see ``TransformationModel``.
+
+    Parameters
+    ----------
+    distribution : {"normal", "logistic", "minextrval", "maxextrval", "exponential", "cauchy", "laplace"}
+        F.
+    transformation : {"smooth", "linear", "logarithmic", "discrete"}
+        The form of h.
+    negative : bool
+        With ``False`` the model is ``F(h(y) + x'b)``, and a positive coefficient goes with smaller responses.
+    """
+
+    def __init__(
+        self,
+        formula: str,
+        data: Any,
+        *,
+        distribution: str = "normal",
+        transformation: str = "smooth",
+        negative: bool = True,
+        **options: Any,
+    ) -> None:
+        self.distribution = DISTRIBUTIONS[choose("distribution", distribution, DISTRIBUTIONS)]
+        self.baseline = Baseline(
+            choose("transformation", transformation, ["smooth", "linear", "logarithmic", "discrete"])
+        )
+        self.sign = -1 if negative else +1
+        super().__init__(formula, data, **options)

@@ -1,0 +1,90 @@
+"""Models for times to an event. For the options see ``TransformationModel``."""
+
+from numbers import Real
+from typing import Any
+
+from tram.baseline import Baseline
+from tram.distributions import DISTRIBUTIONS, Exponential, MaxExtremeValue, MinExtremeValue
+from tram.errors import OptionError, choose
+from tram.model import TransformationModel
+
+# R's names: the distribution, the transformation, and the scale if the name fixes it.
+_SURVREG = {
+    "weibull": ("minextrval", "logarithmic", None),
+    "exponential": ("minextrval", "logarithmic", 1.0),
+    "rayleigh": ("minextrval", "logarithmic", 0.5),
+    "lognormal": ("normal", "logarithmic", None),
+    "loggaussian": ("normal", "logarithmic", None),
+    "loglogistic": ("logistic", "logarithmic", None),
+    "gaussian": ("normal", "linear", None),
+    "logistic": ("logistic", "linear", None),
+}
+
+
+class Coxph(TransformationModel):
+    """Proportional hazards with a smooth baseline.
+
+    Fits ``log Λ(t | x) = h(t) + x'b``, where Λ is the cumulative hazard. ``exp(b)`` is the hazard ratio,
+    so a positive coefficient goes with *shorter* times.
+    """
+
+    title = "Proportional hazards model"
+    distribution = MinExtremeValue()
+    sign = +1
+    baseline = Baseline(times=True)
+
+
+class Lehmann(TransformationModel):
+    """Lehmann alternatives: proportional hazards in reverse time.
+
+    Fits ``P(Y <= y | x) = P(Y <= y | 0) ** exp(x'b)``, so a positive coefficient goes with larger responses.
+    """
+
+    title = "Proportional reverse-time hazards model"
+    distribution = MaxExtremeValue()
+    baseline = Baseline(times=True)
+
+
+class Aareg(TransformationModel):
+    """Aalen's additive hazards model, written ``Surv(time, event) | x ~ 1``.
+
+    Fits ``Λ(t | x) = h₀(t) + x h₁(t) + ...``. Every effect is a curve, so there are no shift terms.
+    """
+
+    title = "Additive hazards model"
+    distribution = Exponential()
+    sign = +1
+    baseline = Baseline(times=True, anchored=True)
+
+
+class Survreg(TransformationModel):
+    """Parametric accelerated failure time models.
+
+    Fits ``P(T <= t | x) = F(a + log(t) / σ - x'b)``. ``exp(σ b)`` is the time ratio, so a positive
+    coefficient goes with longer times. ``as_survreg()`` gives ``σ b``, as R's ``survreg`` does.
+
+    Parameters
+    ----------
+    dist : str
+        ``"weibull"``, ``"exponential"``, ``"rayleigh"``, ``"lognormal"``, ``"loggaussian"`` or
+        ``"loglogistic"``; or ``"gaussian"`` or ``"logistic"``, which take ``t`` in place of ``log(t)``.
+    scale : float, optional
+        Hold σ at this value. As in R, 0 estimates it.
+    """
+
+    title = "Parametric survival model"
+
+    def __init__(
+        self, formula: str, data: Any, *, dist: str = "weibull", scale: float | None = None, **options: Any
+    ) -> None:
+        distribution, transformation, own_scale = _SURVREG[choose("dist", dist, _SURVREG)]
+        if scale is not None and (not isinstance(scale, Real) or not 0 <= float(scale) < float("inf")):
+            raise OptionError(
+                f"scale must be a positive number, not {scale!r}. Scale terms go in the formula: 'y ~ x | z'."
+            )
+        if scale and own_scale and scale != own_scale:
+            raise OptionError(f"dist='{dist}' holds the scale at {own_scale}. For another, use dist='weibull'.")
+        scale = scale or own_scale
+        self.distribution = DISTRIBUTIONS[distribution]
+        self.baseline = Baseline(transformation, slope=1 / scale if scale else None)
+        super().__init__(formula, data, **options)

@@ -1,0 +1,298 @@
+"""The model frame: which rows are used, their arrays, and the recipe that makes the same from new data."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tram.arrays import Array, Covariates
+from tram.errors import DataError, FormulaError, choose, listing, warn
+from tram.formula import options
+from tram.formula.design import Design
+from tram.formula.responses import Observed, read_response
+from tram.formula.scope import Memory, Scope
+from tram.formula.strata import StrataDesign
+from tram.formula.syntax import Node
+from tram.formula.terms import Expansion, Parts, expand, split
+from tram.formula.values import Factor, as_factor, as_frame, is_missing, snapshot, where
+
+
+@dataclass(frozen=True)
+class NewRows:
+    """Covariates of new data. Rows that are not ``complete`` hold placeholders."""
+
+    index: pd.Index
+    covariates: Covariates
+    complete: Array
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to turn a frame into the model's arrays. It holds none of the fitted rows.
+
+    ``captured`` has the caller's functions and constants that the formula uses. ``unnamed_offset``
+    says that an offset was given as an array, so new data cannot supply it.
+    """
+
+    formula: str
+    response: Node
+    strata: StrataDesign | None
+    shift: Design
+    scale: Design
+    offsets: tuple[Node, ...]
+    unnamed_offset: bool
+    memory: Memory
+    captured: dict[str, Any]
+
+    @property
+    def coefficient_names(self) -> list[str]:
+        return self.shift.names + [f"scl_{name}" for name in self.scale.names]
+
+    @property
+    def term_columns(self) -> dict[str, range]:
+        """Each term's positions among the coefficients, shift terms first."""
+        start = len(self.shift.names)
+        scale = {
+            f"scl_{name}": range(start + at.start, start + at.stop) for name, at in self.scale.term_columns.items()
+        }
+        return self.shift.term_columns | scale
+
+    @property
+    def designs(self) -> list[Design]:
+        return [self.shift, self.scale, *([self.strata.design] if self.strata else [])]
+
+    def scope(self, newdata: Any) -> Scope:
+        return Scope(as_frame(newdata, "newdata"), self.captured, self.memory)
+
+    def new_rows(self, scope: Scope) -> NewRows:
+        nodes = [variable.node for design in self.designs for variable in design.variables]
+        values, missing = evaluate(scope, [*nodes, *self.offsets])
+        complete = ~np.any(list(missing.values()), axis=0) if missing else np.ones(len(scope.index), bool)
+        covariates = self.covariates(values, scope.index, complete)
+        if missing:
+            present = {name: part for name, part in vars(covariates).items() if part is not None}
+            covariates = Covariates(**{name: np.where(complete, part, 0) for name, part in present.items()})
+        if self.unnamed_offset:
+            warn("The offset was given as an array, so it is taken as 0 for new data. Name it by column to include it.")
+        return NewRows(scope.index, covariates, complete)
+
+    def new_response(self, scope: Scope) -> Observed:
+        return read_response(self.response, scope)
+
+    def covariates(self, values: Mapping[str, Any], index: pd.Index, complete: Array | bool = True) -> Covariates:
+        shift, scale = (design.matrix(design.read(values, index), len(index)) for design in (self.shift, self.scale))
+        for node in self.offsets:
+            if isinstance(values[node.text], Factor) or values[node.text].ndim != 1:
+                raise DataError(f"The offset '{node.label}' must be one column of numbers.")
+        offset = np.sum([values[node.text] for node in self.offsets], axis=0, dtype=float) if self.offsets else None
+        if self.strata is None:
+            return Covariates(shift, scale, offset)
+        read = self.strata.design.read(values, index)
+        if self.strata.cells is None:
+            return Covariates(shift, scale, offset, varying=self.strata.design.matrix(read, len(index)))
+        return Covariates(shift, scale, offset, cell=self.strata.cell(read, index, complete))
+
+
+@dataclass(frozen=True)
+class ModelFrame:
+    """The fitted rows. ``source`` is a private copy of the data, and ``rows`` their positions in it (None: all)."""
+
+    recipe: Recipe
+    observed: Observed
+    covariates: Covariates
+    weights: Array | None
+    clusters: Array | None
+    index: pd.Index
+    source: pd.DataFrame
+    rows: Array | None
+    n_missing: int
+
+    @property
+    def data(self) -> pd.DataFrame:
+        """The fitted rows, with all their columns."""
+        return self.source if self.rows is None else self.source.iloc[self.rows]
+
+
+def evaluate(scope: Scope, nodes: Iterable[Node]) -> tuple[dict[str, Any], dict[Node, Array]]:
+    """The variables' values by their text, and the missing rows of those that have any."""
+    values, missing = {}, {}
+    for node in nodes:
+        if node.text in values:
+            continue
+        values[node.text] = found = scope.variable(node)
+        if isinstance(found, Factor):
+            if found.codes.min(initial=0) < 0:
+                missing[node] = found.codes < 0
+        elif not np.isfinite(found).all():
+            if (absent := is_missing(found)).any():
+                missing[node] = absent
+            infinite = np.isinf(found).reshape(len(found), -1).any(axis=1)
+            _refuse_values(scope, node, infinite, "is infinite")
+    for node, absent in missing.items():
+        _refuse_undefined(scope, node, absent)
+    return values, missing
+
+
+def _refuse_values(scope: Scope, node: Node, rows: Array, problem: str) -> None:
+    if rows.any():
+        used = [name for name in node.names() if name in scope.data.columns]
+        source = "" if node.kind == "name" else f" for some values of {listing(used)}"
+        raise DataError(f"'{node.label}' {problem}{source} ({where(scope.index, rows)}). Correct or drop these rows.")
+
+
+def _refuse_undefined(scope: Scope, node: Node, absent: Array) -> None:
+    """A NaN that an operation made, such as the logarithm of -1, is a mistake and not a missing value."""
+    suspects = [part for part in node.walk() if part in scope.undefined]
+    for part in suspects:
+        inputs = [is_missing(scope.column(name)) for name in part.names() if name in scope.data.columns]
+        _refuse_values(scope, part, absent & ~np.any(inputs, axis=0), "is not a number")
+
+
+def expand_parts(
+    parts: Parts, columns: Iterable[str], reserved: Iterable[Any]
+) -> tuple[Expansion, Expansion, Expansion]:
+    """The strata, shift and scale terms. ``.`` leaves out the response, the other side and the ``reserved`` columns."""
+    taken = {*parts.response.names(), *(name for name in reserved if isinstance(name, str))}
+    columns = [name for name in columns if name not in taken]
+    in_shift = set(parts.shift.names())
+    strata = expand(parts.strata, [name for name in columns if name not in in_shift])
+    in_strata = {name for term in strata.terms for node in term for name in node.names()}
+    rest = [name for name in columns if name not in in_strata]
+    shift, scale = expand(parts.shift, rest), expand(parts.scale, rest)
+    if strata.offsets or scale.offsets:
+        raise FormulaError("offset() belongs among the shift terms, right after the ~.")
+    for expansion in (strata, shift, scale):
+        if any(node.text == parts.response.text for term in expansion.terms for node in term):
+            raise FormulaError(f"The response '{parts.response.label}' is also a term. Remove it from the terms.")
+    if (
+        parts.response.kind == "sum"
+        and all(arg.kind == "name" for arg in parts.response.args)
+        and "-" not in parts.response.value
+    ):
+        raise FormulaError(
+            f"For the sum of columns write I({parts.response.text}); for several responses use tram.Mmlt."
+        )
+    return strata, shift, scale
+
+
+def build_frame(
+    formula: str,
+    data: Any,
+    env: Mapping[str, Any],
+    *,
+    weights: Any = None,
+    offset: Any = None,
+    cluster: Any = None,
+    subset: Any = None,
+    missing: str = "drop",
+) -> ModelFrame:
+    choose("missing", missing, ["drop", "raise"])
+    parts = split(formula)
+    data = snapshot(as_frame(data))
+    strata, shift, scale = expand_parts(parts, data.columns, [weights, offset, cluster])
+    offset_node = options.as_node(offset, data)
+    offsets = (*shift.offsets, *([offset_node] if offset_node else []))
+    nodes = [*(node for each in (strata, shift, scale) for term in each.terms for node in term), *offsets]
+    _check_removed(parts, data, env)
+
+    wanted = options.subset_mask(subset, data, env)
+    given: dict[str, Any] = {}
+    if weights is not None:
+        given["weights"] = options.row_numbers("weights", weights, data, env, wanted)
+        if wanted.any() and not (wanted := wanted & (given["weights"] != 0)).any():
+            raise DataError(f"{options.describe('weights', weights)} is zero in all rows, so nothing is left to fit.")
+    if offset is not None and offset_node is None:
+        given["offset"] = options.row_numbers("offset", offset, data, env, wanted)
+    if cluster is not None:
+        given["cluster"] = as_factor(options.row_values("cluster", cluster, data, env))
+    spelled = {"weights": weights, "offset": offset, "cluster": cluster}
+    absent = {options.describe(name, spelled[name]): is_missing(values) & wanted for name, values in given.items()}
+    keep = wanted & ~np.any(list(absent.values()), axis=0) if absent else wanted
+
+    # Transforms and levels must be learned from the complete rows alone, so dropping any means a second look.
+    for attempt in range(3):
+        if missing == "raise" and any(rows.any() for rows in absent.values()):
+            name, rows = next(item for item in absent.items() if item[1].any())
+            raise DataError(
+                f"{name} has missing values ({where(data.index, rows)}). Fill them, or pass missing='drop'."
+            )
+        if not keep.any():
+            worst = max(absent, key=lambda name: absent[name].sum(), default=None)
+            cause = (
+                f"missing values, most in {worst}"
+                if worst and wanted.any()
+                else "the subset"
+                if len(data)
+                else "empty data"
+            )
+            raise DataError(f"No rows are left to fit, because of {cause}.")
+        used = None if keep.all() else np.flatnonzero(keep)
+        kept = {name: (values.codes if name == "cluster" else values)[keep] for name, values in given.items()}
+        scope = Scope(data, env, None, used, kept.get("weights"))
+        observed = read_response(parts.response, scope)
+        values, gaps = evaluate(scope, nodes)
+        if observed.missing.any():
+            gaps[parts.response] = observed.missing
+            _refuse_undefined(scope, parts.response, observed.missing)
+        if not gaps:
+            break
+        if attempt == 2:
+            raise FormulaError(
+                f"{next(iter(gaps)).text} is missing in other rows whenever rows are dropped. Make it a column."
+            )
+        positions, keep = np.flatnonzero(keep), keep.copy()
+        for node, rows in gaps.items():
+            name = listing(
+                [each for each in node.names() if each in data.columns and is_missing(scope.column(each))[rows].any()]
+            )
+            absent.setdefault(name or f"'{node.label}'", np.zeros(len(data), bool))[positions[rows]] = True
+            keep[positions[rows]] = False
+
+    n_rows = len(scope.index)
+    strata_design = None
+    if strata.terms:
+        design = Design.learn(strata, values, n_rows, own_intercept=True)
+        strata_design = StrataDesign.learn(design, design.read(values, scope.index))
+    recipe = Recipe(
+        formula,
+        parts.response,
+        strata_design,
+        Design.learn(shift, values, n_rows),
+        Design.learn(scale, values, n_rows),
+        offsets,
+        "offset" in kept,
+        scope.memory,
+        scope.captured,
+    )
+    _check_names(recipe)
+    covariates = recipe.covariates(values, scope.index)
+    if "offset" in kept:
+        covariates = replace(
+            covariates, offset=kept["offset"] + (0 if covariates.offset is None else covariates.offset)
+        )
+    clusters = pd.factorize(kept["cluster"])[0] if "cluster" in kept else None
+    n_missing = int(wanted.sum()) - n_rows
+    return ModelFrame(recipe, observed, covariates, kept.get("weights"), clusters, scope.index, data, used, n_missing)
+
+
+def _check_removed(parts: Parts, data: pd.DataFrame, env: Mapping[str, Any]) -> None:
+    """A misspelt name after a minus would leave the column in the model without a word."""
+    for part in filter(None, (parts.strata, parts.shift, parts.scale)):
+        removed = [arg for sign, arg in zip(part.value, part.args) if sign == "-"] if part.kind == "sum" else []
+        for node in removed:
+            if node.kind == "name" and node.text != "." and node.value not in data.columns:
+                Scope(data, env).variable(node)
+
+
+def _check_names(recipe: Recipe) -> None:
+    names = pd.Index(recipe.coefficient_names)
+    if not names.is_unique:
+        raise FormulaError(f"Two coefficients would be named {listing(names[names.duplicated()])}. Rename the column.")
+    for design in (recipe.shift, recipe.scale):
+        for variable in design.variables:
+            if variable.levels is not None and len(variable.levels) == 1:
+                warn(
+                    f"'{variable.node.label}' has only the level '{variable.levels[0]}' in the fitted rows, so it has no effect."
+                )

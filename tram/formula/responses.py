@@ -1,0 +1,200 @@
+"""Responses: a column or an expression, ``Surv()`` and ``R()``."""
+
+from dataclasses import dataclass, replace
+from inspect import signature
+
+import numpy as np
+
+from tram.arrays import Array, Response
+from tram.errors import DataError, FormulaError, choose, listing
+from tram.formula.scope import Scope
+from tram.formula.syntax import Node
+from tram.formula.values import Factor, label, where
+
+
+@dataclass(frozen=True)
+class Observed:
+    """A response as the data give it; both ends are NaN where it is missing.
+
+    ``factor`` holds the levels of a categorical one, whose values are then their positions.
+    """
+
+    response: Response
+    name: str
+    factor: Factor | None = None
+    survival: bool = False
+    as_ordered: bool = False
+    as_interval: bool = False
+
+    @property
+    def missing(self) -> Array:
+        return np.isnan(self.response.lower)
+
+
+def read_response(node: Node, scope: Scope) -> Observed:
+    if node.function in ("Surv", "R"):
+        args, named = scope.arguments(node, lambda arg: arg)
+        reader = _Reader(node, scope)
+        function = reader.surv if node.function == "Surv" else reader.general
+        try:
+            signature(function).bind(*args, **named)
+        except TypeError as error:
+            raise FormulaError(f"Cannot read {node.text}: {error}. {function.__doc__}") from None
+        return function(*args, **named)
+    return _Reader(node, scope).general(node)
+
+
+class _Reader:
+    def __init__(self, node: Node, scope: Scope) -> None:
+        self.node, self.scope = node, scope
+        self.factor: Factor | None = None
+
+    def refuse(self, rows: Array, problem: str, remedy: str) -> None:
+        if rows.any():
+            raise DataError(f"{problem} ({where(self.scope.index, rows)}). {remedy}")
+
+    def numbers(self, node: Node, finite: bool = False, categorical: bool = False) -> Array:
+        constant = not any(name in self.scope.data.columns for name in node.names()) and node.kind != "name"
+        values = self.scope.value(node) if constant and not finite else self.scope.variable(node)
+        if isinstance(values, Factor):
+            if not categorical:
+                raise DataError(f"'{node.label}' must be numeric, but holds text or categories. Use pandas.to_numeric.")
+            return self.positions(node, values)
+        if np.ndim(values) > 1 and np.shape(values)[1] != 1:
+            raise DataError(f"The response '{node.label}' has several columns. For a joint model use tram.Mmlt.")
+        if finite and values.dtype == bool and categorical:
+            return self.positions(node, Factor(values.astype(np.intp), (False, True), ordered=True))
+        values = np.array(np.broadcast_to(np.ravel(values), len(self.scope.index)), float)
+        if finite:
+            self.refuse(np.isinf(values), f"'{node.label}' is infinite", "Drop these rows, or declare them censored.")
+        return values
+
+    def positions(self, node: Node, values: Factor) -> Array:
+        """Codes among the levels that occurred in the fit. Those that only limit intervals count too."""
+        interval = self.node.function == "R" and len(self.node.args) > 2 and "cleft" in self.node.keywords
+        levels = self.scope.remember("response levels", lambda: values.levels if interval else tuple(values.used()))
+        coded = values.recoded(levels)
+        unseen = (coded.codes < 0) & (values.codes >= 0)
+        fitted = f"Fitted levels are {listing(map(label, levels))}."
+        self.refuse(unseen, f"'{node.label}' has a level that the model was not fitted on", fitted)
+        self.factor = replace(coded, codes=np.empty(0, np.intp))
+        return np.where(coded.codes < 0, np.nan, coded.codes)
+
+    def events(self, node: Node) -> Array:
+        """1 for an event, 0 for a censored row. The coding of the fitted rows holds for new ones."""
+        values = self.scope.variable(node)
+        if isinstance(values, Factor):
+            raise DataError(
+                f"The status '{node.label}' has the levels {listing(values.labels)}. Say which is the event, as in "
+                f"{node.text} == {values.labels[-1]!r}; for competing events use tram.Compris."
+            )
+        if values.dtype == bool:
+            return values.astype(float)
+        censored = self.scope.remember("status coding", lambda: int((values == 2).any() and not (values == 0).any()))
+        events = values - censored
+        wrong = (events != 0) & (events != 1) & ~np.isnan(events)
+        if wrong.any():
+            found = listing(map(label, np.unique(values[~np.isnan(values)])))
+            coding = f"{censored}/{censored + 1} as in the fit" if not self.scope.learning else "0/1, 1/2 or boolean"
+            remedy = f"Say which is the event, as in {node.text} == 1."
+            self.refuse(wrong, f"The status '{node.label}' must be {coding}, but holds {found}", remedy)
+        return events
+
+    def surv(
+        self, time: Node, time2: Node | None = None, event: Node | None = None, type: Node | None = None
+    ) -> Observed:
+        """Write Surv(time, event), Surv(start, stop, event) or Surv(low, high, type='interval2')."""
+        usual = "right" if time2 is None or event is None else "counting"
+        kinds = ["right", "left", "counting", "interval", "interval2"]
+        kind = usual if type is None else choose("The type of Surv()", self.scope.value(type), kinds)
+        three = time2 is not None and event is not None
+        if three != (kind in ("counting", "interval")) or (kind == "interval2" and time2 is None):
+            raise FormulaError(f"{self.node.text} has the wrong arguments for type '{kind}'. {self.surv.__doc__}")
+        if kind == "interval2":
+            return Observed(self.interval(time, time2), time.label, survival=True)
+        stop = time2 if kind == "counting" and time2 is not None else time
+        times, status = self.numbers(stop, finite=True), event or time2
+        if kind == "interval":
+            return Observed(self.coded_interval(times, time, time2, event), time.label, survival=True)  # type: ignore[arg-type]
+        events = np.ones(len(times)) if status is None else self.events(status)
+        times[np.isnan(events)] = np.nan
+        entry = None
+        if kind == "counting":
+            entry = self.numbers(time)
+            times[np.isnan(entry)] = np.nan
+            self.refuse(entry >= times, f"'{time.label}' is not before '{stop.label}'", "Correct or drop these rows.")
+        opened = np.where((events == 0) & ~np.isnan(times), -np.inf if kind == "left" else np.inf, times)
+        return Observed(
+            Response(*((opened, times) if kind == "left" else (times, opened)), entry), stop.label, survival=True
+        )
+
+    def coded_interval(self, times: Array, time: Node, time2: Node, event: Node) -> Response:
+        """R's codes: 0 is right-censored, 1 exact, 2 left-censored and 3 an interval."""
+        code = self.numbers(event)
+        self.refuse(~np.isin(code, range(4)) & ~np.isnan(code), f"'{event.label}' is not 0, 1, 2 or 3", "Recode it.")
+        upper = np.select([code == 0, code == 3, code > 0], [np.inf, self.numbers(time2), times], np.nan)
+        lower = np.where(np.isnan(upper + times), np.nan, np.where(code == 2, -np.inf, times))
+        self.refuse(lower > upper, f"'{time.label}' is above '{time2.label}'", "Swap or correct them.")
+        return Response(lower, np.where(np.isnan(lower), np.nan, upper))
+
+    def ends(self, low: Node | None, high: Node | None) -> tuple[Array, Array]:
+        """The two ends of an interval, of which a missing one is open."""
+        ends = []
+        for node, open_end in ((low, -np.inf), (high, np.inf)):
+            values = np.full(len(self.scope.index), np.nan) if node is None else self.numbers(node, categorical=True)
+            ends.append(np.where(np.isfinite(values), values, open_end))
+        if low is not None and high is not None:
+            self.refuse(ends[0] > ends[1], f"'{low.label}' is above '{high.label}'", "Swap or correct them.")
+        return ends[0], ends[1]
+
+    def interval(self, low: Node | None, high: Node | None) -> Response:
+        lower, upper = self.ends(low, high)
+        missing = (lower == -np.inf) & (upper == np.inf)
+        lower[missing] = upper[missing] = np.nan
+        return Response(lower, upper)
+
+    def general(
+        self,
+        object: Node | None = None,
+        cleft: Node | None = None,
+        cright: Node | None = None,
+        tleft: Node | None = None,
+        tright: Node | None = None,
+        as_R_ordered: Node | None = None,
+        as_R_interval: Node | None = None,
+    ) -> Observed:
+        """Write R(y, cleft=, cright=, tleft=, tright=, as.R.ordered=, as.R.interval=); each is optional."""
+        named = object or cleft or cright
+        if named is None:
+            raise FormulaError(f"{self.node.text} names no response. {self.general.__doc__}")
+        if object is not None and object.function == "Surv":
+            observed = read_response(object, self.scope)
+        elif object is not None:
+            y = self.numbers(object, finite=True, categorical=True)
+            observed = Observed(Response(y, y), object.label)
+        if object is None or cleft is not None or cright is not None:
+            response = self.interval(cleft, cright)
+            if object is not None:
+                given = ~observed.missing
+                lower = np.where(given, observed.response.lower, response.lower)
+                response = Response(lower, np.where(given, observed.response.upper, response.upper))
+            observed = Observed(response, named.label)
+        if tleft is not None or tright is not None:
+            observed = replace(observed, response=self.truncated(observed, tleft, tright))
+        ordered, interval = (
+            flag is not None and self.scope.value(flag) is True for flag in (as_R_ordered, as_R_interval)
+        )
+        return replace(observed, factor=self.factor, as_ordered=ordered, as_interval=interval)
+
+    def truncated(self, observed: Observed, tleft: Node | None, tright: Node | None) -> Response:
+        entry, cutoff = self.ends(tleft, tright)
+        response = observed.response
+        # An open end reaches only as far as the truncation lets it.
+        lower = np.where(response.lower == -np.inf, entry, response.lower)
+        upper = np.where(response.upper == np.inf, cutoff, response.upper)
+        outside = (lower < entry) | (upper > cutoff) | (entry == cutoff) | ((lower >= upper) & ~response.exact)
+        limits = listing(node.label for node in (tleft, tright) if node is not None)
+        self.refuse(
+            outside, f"'{observed.name}' lies outside its truncation limits {limits}", "Correct or drop these rows."
+        )
+        return Response(lower, upper, response.entry if tleft is None else entry, None if tright is None else cutoff)

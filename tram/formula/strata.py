@@ -1,0 +1,114 @@
+"""Strata: cells that each have a baseline, or columns with which the baseline varies."""
+
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+
+import numpy as np
+import pandas as pd
+
+from tram import limits
+from tram.arrays import Array
+from tram.errors import DataError, LimitError, listing
+from tram.formula.design import Design
+from tram.formula.values import where
+
+
+@dataclass(frozen=True)
+class StrataDesign:
+    """``cells`` numbers the observed combinations of levels, if each has its own baseline.
+
+    ``ranges`` holds, for each numeric variable, the least and greatest value of its columns.
+    """
+
+    design: Design
+    cells: Array | None
+    ranges: tuple[Array | None, ...]
+
+    @classmethod
+    def learn(cls, design: Design, read: list[Array]) -> "StrataDesign":
+        factors = [variable.levels is not None for variable in design.variables]
+        ranges = tuple(
+            None if is_factor else np.array([values.min(axis=1), values.max(axis=1)]).T
+            for is_factor, values in zip(factors, read)
+        )
+        strata = cls(design, None, ranges)
+        saturated = len(design.names) >= prod(strata._shape) and any(
+            len(term.variables) == len(factors) for term in design.terms
+        )
+        if all(factors) and saturated:
+            strata = cls(design, np.flatnonzero(np.bincount(strata._combination(read))), ranges)
+        count = len(design.names) if strata.cells is None else len(strata.cells)
+        if count > (limits.STRATA if strata.cells is not None else limits.STRATA // 10):
+            raise LimitError(
+                f"The strata {listing(strata.variables)} give {count:,} baselines, above the limit of {limits.STRATA:,} cells "
+                f"or {limits.STRATA // 10} additive columns. Group the levels, or use them as shift terms."
+            )
+        return strata
+
+    @property
+    def variables(self) -> list[str]:
+        return [variable.node.label for variable in self.design.variables]
+
+    @property
+    def _shape(self) -> list[int]:
+        return [len(variable.levels or " ") for variable in self.design.variables]
+
+    def _combination(self, read: list[Array]) -> Array:
+        return np.ravel_multi_index(read, self._shape, mode="clip", order="F")
+
+    def cell(self, read: list[Array], index: pd.Index, complete: Array | bool = True) -> Array:
+        """Each row's cell."""
+        assert self.cells is not None
+        lookup = np.full(prod(self._shape), -1)
+        lookup[self.cells] = np.arange(len(self.cells))
+        cell = lookup[self._combination(read)]
+        if (unseen := (cell < 0) & complete).any():
+            raise DataError(
+                f"The strata {listing(self.variables)} have a combination of levels that the model was not fitted on "
+                f"({where(index, unseen)}). Drop these rows, or make the strata additive with +."
+            )
+        return np.maximum(cell, 0)
+
+    def _cell_codes(self) -> list[Array]:
+        return list(np.unravel_index(self.cells, self._shape, order="F"))  # type: ignore[arg-type]
+
+    def cell_design(self) -> Array:
+        codes = self._cell_codes()
+        return self.design.matrix(codes, len(codes[0]))
+
+    def cell_names(self) -> list[str]:
+        named = [
+            [f"{variable.node.label} = {variable.levels[code]}" for code in codes]  # type: ignore[index]
+            for variable, codes in zip(self.design.variables, self._cell_codes())
+        ]
+        return [", ".join(parts) for parts in zip(*named)]
+
+    def corners(self) -> list[Array]:
+        """For each group of variables that interact, its part of the design at each of its corners."""
+        design = self.design
+        groups: list[set[int]] = []
+        for term in design.terms:
+            joined = set(term.variables).union(*(group for group in groups if group & set(term.variables)))
+            groups = [group for group in groups if not group & joined] + [joined]
+        parts = [np.eye(1, len(design.names))] if design.intercept else []
+        for group in map(sorted, groups):
+            sizes = [
+                self._shape[member] if (ends := self.ranges[member]) is None else 2 ** len(ends) for member in group
+            ]
+            if prod(sizes) > limits.CORNERS:
+                names = listing(self.variables[member] for member in group)
+                raise LimitError(
+                    f"The strata {names} span more than {limits.CORNERS:,} corners. Use fewer interactions."
+                )
+            choices = np.indices(sizes).reshape(len(sizes), -1)
+            read = {
+                member: chosen if (ends := self.ranges[member]) is None else np.array(list(product(*ends))).T[:, chosen]
+                for member, chosen in zip(group, choices)
+            }
+            part = np.zeros((len(design.names), prod(sizes)))
+            for term, columns in zip(design.terms, design.term_columns.values()):
+                if term.variables[0] in group:
+                    part[columns] = design.term_matrix(term, read)
+            parts.append(part.T)
+        return parts

@@ -1,0 +1,219 @@
+"""Reading R's grammar, with Python's spellings beside it, into a tree.
+
+formulaic reads Python inside calls, where ``x^2`` is XOR and ``&`` binds tighter than ``>``. The tree
+is plain data that is interpreted, never compiled, so it can be saved and checked before it runs.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from tram import limits
+from tram.errors import FormulaError, LimitError
+
+_TOKEN = re.compile(
+    r"""\s*(?:
+        (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?L?(?![\w.]))
+      | (?P<name>(?:[^\W\d]|\.)[\w.]*)
+      | (?P<quoted>`(?:[^`\\]|\\.)+`)
+      | (?P<string>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
+      | (?P<symbol>%in%|%%|%/%|\*\*|//|[<>=!]=|&&|\|\||[-+*/^:~|&!<>=%(),\[\]{}$])
+      | (?P<end>\Z)
+    )""",
+    re.VERBOSE | re.DOTALL,
+)
+_SYNONYMS = {"**": "^", "&&": "&", "and": "&", "||": "|", "or": "|", "%": "%%", "//": "%/%", "in": "%in%"}
+_PRECEDENCE = {
+    **{"~": 1, "|": 2, "&": 3},
+    **dict.fromkeys(["<", "<=", ">", ">=", "==", "!="], 5),
+    **{"+": 6, "-": 6, "*": 7, "/": 7, "%%": 8, "%/%": 8, "%in%": 8, ":": 9, "^": 11},
+}
+_NOT, _COMPARISON, _SUM, _SIGN = 4, 5, 6, 10
+
+
+@dataclass(frozen=True)
+class Node:
+    """``kind`` is one of literal, name, group, list, sum, unary, binary, call, attribute and index.
+
+    ``value`` holds the literal, the name, the operator or a sum's signs. A call's first argument is the
+    function, and ``keywords`` names each of the others or is None. ``text`` is the normalised spelling.
+    """
+
+    kind: str
+    value: Any
+    text: str
+    args: tuple["Node", ...] = ()
+    keywords: tuple[str | None, ...] = ()
+    depth: int = 0
+
+    @property
+    def function(self) -> str | None:
+        """The name that this node calls, if it is such a call."""
+        return self.args[0].value if self.kind == "call" and self.args[0].kind == "name" else None
+
+    @property
+    def label(self) -> str:
+        """The text, but a column's name without its quotes."""
+        return self.value if self.kind == "name" else self.text
+
+    def walk(self) -> Iterator["Node"]:
+        """This node and all below it, except the names of called functions."""
+        yield self
+        for arg in self.args[self.function is not None :]:
+            yield from arg.walk()
+
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(node.value for node in self.walk() if node.kind == "name"))
+
+
+def quote(name: str) -> str:
+    """A column's name as a formula must spell it."""
+    plain = re.fullmatch(r"[^\W\d][\w.]*", name) and name not in ("and", "or", "not", "in")
+    return name if plain else "`" + re.sub(r"([`\\])", r"\\\1", name) + "`"
+
+
+def column(name: str) -> Node:
+    return Node("name", name, quote(name))
+
+
+def parse(source: str) -> Node:
+    if len(source) > limits.FORMULA_CHARACTERS:
+        raise LimitError(
+            f"The formula is longer than {limits.FORMULA_CHARACTERS:,} characters. Write '.' for all columns."
+        )
+    parser = _Parser(source)
+    tree = parser.expression(0)
+    if parser.kind != "end":
+        raise parser.error(f"Unexpected '{parser.token}': an operator is missing, or a name needs `backquotes`")
+    return tree
+
+
+class _Parser:
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.kind, self.token, self.start, self.stop, self.nesting = "", "", 0, 0, 0
+        self.advance()
+
+    def error(self, problem: str) -> FormulaError:
+        pointer = f"\n    {' ' * self.start}^" if self.start < 200 and "\n" not in self.source else ""
+        return FormulaError(f"{problem}, at character {self.start + 1} of\n    {self.source}{pointer}")
+
+    def advance(self) -> str:
+        taken, match = self.token, _TOKEN.match(self.source, self.stop)
+        if match is None:
+            self.start = len(self.source) - len(self.source[self.stop :].lstrip())
+            raise self.error("Cannot read this: close the quote, or put an unusual name in `backquotes`")
+        self.kind = str(match.lastgroup)
+        self.token, self.start, self.stop = match[self.kind], match.start(self.kind), match.end()
+        return taken
+
+    def accept(self, symbol: str) -> bool:
+        found = self.kind == "symbol" and self.token == symbol
+        if found:
+            self.advance()
+        return found
+
+    def expect(self, symbol: str) -> None:
+        if not self.accept(symbol):
+            raise self.error(f"Expected '{symbol}'")
+
+    def node(self, kind: str, value: Any, text: str, *args: Node, keywords: tuple[str | None, ...] = ()) -> Node:
+        depth = 1 + max((arg.depth for arg in args), default=0)
+        self.check_depth(depth)
+        return Node(kind, value, text, args, keywords, depth)
+
+    def check_depth(self, depth: int) -> None:
+        if depth > limits.FORMULA_DEPTH:
+            raise LimitError(f"The formula nests more than {limits.FORMULA_DEPTH} deep. Compute such terms as columns.")
+
+    def expression(self, floor: int) -> Node:
+        self.nesting += 1
+        self.check_depth(self.nesting)
+        left = self.operand()
+        while self.kind in ("symbol", "name"):
+            spelled = self.token
+            operator = _SYNONYMS.get(spelled, spelled)
+            precedence = _PRECEDENCE.get(operator, 0)
+            if precedence <= floor:
+                break
+            if precedence == _SUM:
+                left = self.sum(left)
+                continue
+            if precedence == _COMPARISON and left.kind == "binary" and _PRECEDENCE[left.value] == _COMPARISON:
+                raise self.error("Comparisons cannot be chained: join them with &")
+            self.advance()
+            right = self.expression(precedence - (operator == "^"))
+            joint = spelled if spelled in ("^", ":") else f" {spelled} "
+            left = self.node("binary", operator, left.text + joint + right.text, left, right)
+        self.nesting -= 1
+        return left
+
+    def sum(self, first: Node) -> Node:
+        """One flat node, so that thousands of terms are not thousands of levels."""
+        signs, parts = ["+"], [first]
+        while self.kind == "symbol" and self.token in ("+", "-"):
+            signs.append(self.advance())
+            parts.append(self.expression(_SUM))
+        text = first.text + "".join(f" {sign} {part.text}" for sign, part in zip(signs[1:], parts[1:]))
+        return self.node("sum", "".join(signs), text, *parts)
+
+    def operand(self) -> Node:
+        if self.token in ("-", "+", "!", "~", "not"):
+            spelled = self.advance()
+            inner = self.expression(_NOT if spelled in ("!", "not") else _SIGN if self.nesting > 1 else _floor(spelled))
+            operator = "!" if spelled == "not" else spelled
+            return self.node("unary", operator, spelled + " " * (spelled == "not") + inner.text, inner)
+        node = self.atom()
+        while True:
+            if node.kind in ("name", "attribute") and self.accept("("):
+                args, keywords, text = self.arguments(")")
+                node = self.node("call", None, f"{node.text}({text})", node, *args, keywords=keywords)
+            elif self.accept("["):
+                args, _, text = self.arguments("]")
+                node = self.node("index", None, f"{node.text}[{text}]", node, *args)
+            elif (self.kind == "name" and re.fullmatch(r"(\.\w+)+", self.token)) or self.accept("$"):
+                for name in self.advance().lstrip(".").split("."):
+                    node = self.node("attribute", name, f"{node.text}.{name}", node)
+            else:
+                return node
+
+    def atom(self) -> Node:
+        kind, token = self.kind, self.token
+        if kind == "end" or (kind == "symbol" and token not in "([{"):
+            raise self.error("A term is missing")
+        self.advance()
+        if kind == "number":
+            digits = token.rstrip("L")
+            return Node("literal", int(digits) if digits.isdigit() and len(digits) < 16 else float(digits), token)
+        if kind == "name":
+            return Node("name", token, token)
+        if kind in ("quoted", "string"):
+            text = re.sub(r"\\([`'\"\\])", r"\1", token[1:-1])
+            return column(text) if kind == "quoted" else Node("literal", text, repr(text))
+        closer = {"(": ")", "[": "]", "{": "}"}[token]
+        args, keywords, text = self.arguments(closer)
+        if any(keywords):
+            raise self.error("Use == to compare, and = only to name a function's argument")
+        if token == "{" and len(args) == 1:  # formulaic's spelling of I()
+            return self.node("call", None, text, Node("name", "I", "I"), *args, keywords=keywords)
+        return self.node("group" if token == "(" and len(args) == 1 else "list", None, token + text + closer, *args)
+
+    def arguments(self, closer: str) -> tuple[list[Node], tuple[str | None, ...], str]:
+        args: list[Node] = []
+        keywords: list[str | None] = []
+        while not self.accept(closer):
+            arg = self.expression(1)
+            named = arg.kind == "name" and self.accept("=")
+            keywords.append(arg.value if named else None)
+            args.append(self.expression(1) if named else arg)
+            if not self.accept(","):
+                self.expect(closer)
+                break
+        text = ", ".join(f"{name}={arg.text}" if name else arg.text for name, arg in zip(keywords, args))
+        return args, tuple(keywords), text
+
+
+def _floor(prefix: str) -> int:
+    """At the start of a formula, ``~`` takes all that follows; inside a call it is Python's negation."""
+    return _PRECEDENCE["~"] if prefix == "~" else _SIGN

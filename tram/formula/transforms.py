@@ -1,0 +1,252 @@
+"""Formula functions that learn from the data, such as ``scale`` and ``ns``.
+
+Each takes a ``Summary`` of its column and returns a ``Learned``, which is plain data and maps any
+values from then on. formulaic's own know nothing of weights, and need the column whole in memory.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tram import limits
+from tram.arrays import Array, weighted_quantile
+from tram.errors import LimitError
+from tram.formula.values import Factor
+
+
+class Summary:
+    """What may be asked about a column, with each row counted as often as its weight."""
+
+    def __init__(self, values: Array, weights: Array | None) -> None:
+        present = ~np.isnan(values)
+        self._values = values[present]
+        self._weights = np.ones(len(self._values)) if weights is None else weights[present]
+
+    @property
+    def count(self) -> float:
+        return float(max(self._weights.sum(), len(self._weights)))
+
+    def mean(self, function: Callable[[Array], Array] = np.asarray) -> float:
+        return float(np.average(function(self._values), weights=self._weights))
+
+    def quantile(self, prob: Any) -> Array:
+        return weighted_quantile(*self._sorted, prob)
+
+    @property
+    def range(self) -> tuple[float, float]:
+        return float(self._values.min()), float(self._values.max())
+
+    @cached_property
+    def _sorted(self) -> tuple[Array, Array]:
+        order = np.argsort(self._values)
+        return self._values[order], self._weights[order]
+
+
+@dataclass(frozen=True)
+class Learned:
+    def apply(self, x: Array) -> Any:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Constant(Learned):
+    """A statistic of the fitted rows. R would compute it afresh on new data."""
+
+    value: Any
+
+    def apply(self, x: Array) -> Any:
+        return self.value
+
+
+@dataclass(frozen=True)
+class Affine(Learned):
+    center: float
+    spread: float
+
+    def apply(self, x: Array) -> Array:
+        return (x - self.center) / self.spread
+
+
+@dataclass(frozen=True)
+class Polynomials(Learned):
+    """Orthonormal polynomials, by the centres and norms of their three-term recurrence."""
+
+    centers: tuple[float, ...]
+    norms: tuple[float, ...]
+
+    def apply(self, x: Array) -> Array:
+        return np.column_stack(self.columns(x)[1:])
+
+    def columns(self, x: Array) -> list[Array]:
+        columns = [np.zeros_like(x), np.full_like(x, 1 / self.norms[0])]
+        for center, before, norm in zip(self.centers, self.norms, self.norms[1:]):
+            columns.append(((x - center) * columns[-1] - before * columns[-2]) / norm)
+        return columns[1:]
+
+
+@dataclass(frozen=True)
+class Powers(Learned):
+    degree: int
+
+    def apply(self, x: Array) -> Array:
+        return x[:, None] ** np.arange(1, self.degree + 1)
+
+
+@dataclass(frozen=True)
+class Splines(Learned):
+    """Combinations, by ``mix``, of the B-splines on ``knots``; ``natural`` ones go on in straight lines."""
+
+    knots: Array
+    degree: int
+    mix: Array
+    natural: bool
+
+    def apply(self, x: Array) -> Array:
+        from scipy.interpolate import BSpline
+
+        spline = BSpline(self.knots, self.mix, self.degree)
+        if not self.natural:
+            return spline(x)
+        inside = np.clip(x, self.knots[0], self.knots[-1])
+        return spline(inside) + (x - inside)[:, None] * spline(inside, 1)
+
+
+@dataclass(frozen=True)
+class Bins(Learned):
+    breaks: Array
+    labels: tuple[Any, ...]
+    right: bool
+    include_lowest: bool
+    ordered: bool
+
+    def apply(self, x: Array) -> Factor:
+        codes = np.searchsorted(self.breaks, x, "left" if self.right else "right") - 1
+        if self.include_lowest:
+            codes = np.where(
+                x == self.breaks[0 if self.right else -1], 0 if self.right else len(self.labels) - 1, codes
+            )
+        return Factor(np.where(codes < len(self.labels), codes, -1), self.labels, self.ordered)
+
+
+def _whole(name: str, value: Any) -> int:
+    if value != int(value) or value < 1:
+        raise ValueError(f"{name} must be a positive whole number")
+    if value > limits.ORDER:
+        raise LimitError(f"{name} = {value} is above the limit of {limits.ORDER}; 3 to 10 is usual")
+    return int(value)
+
+
+def _variance(x: Summary, center: float, ddof: float = 1) -> float:
+    return x.mean(lambda values: (values - center) ** 2) * x.count / max(x.count - ddof, 1)
+
+
+def scale(x: Summary, center: Any = True, scale: Any = True, ddof: float = 1) -> Affine:
+    center = x.mean() if center is True else float(center)
+    spread = np.sqrt(_variance(x, center, ddof)) if scale is True else float(scale)
+    return Affine(center, float(spread) or 1.0)
+
+
+def poly(x: Summary, degree: int = 1, raw: bool = False) -> Learned:
+    degree = _whole("degree", degree)
+    if raw:
+        return Powers(degree)
+    known = Polynomials((), (float(np.sqrt(x.count)),))
+    for _ in range(degree):
+        center = x.count * x.mean(lambda values, known=known: values * known.columns(values)[-1] ** 2)  # type: ignore[misc]
+        trial = Polynomials((*known.centers, center), (*known.norms, 1.0))
+        norm = np.sqrt(x.count * x.mean(lambda values, trial=trial: trial.columns(values)[-1] ** 2))  # type: ignore[misc]
+        if not norm > 1e-10 * np.ptp(x.range):
+            raise ValueError("the degree must be less than the number of distinct values")
+        known = Polynomials(trial.centers, (*known.norms, float(norm)))
+    return known
+
+
+def _knots(x: Summary, n_interior: int, knots: Any, boundary: Any, degree: int) -> Array:
+    low, high = x.range if boundary is None else sorted(boundary)
+    if knots is None:
+        if n_interior < 0:
+            raise ValueError("df is too small for this degree")
+        # Like R, place the knots among the values inside the boundary.
+        ends = (
+            (0, 1) if boundary is None else (x.mean(lambda values: values < low), x.mean(lambda values: values <= high))
+        )
+        knots = x.quantile(np.linspace(*ends, n_interior + 2)[1:-1]) if n_interior else []
+    knots = np.sort(np.atleast_1d(np.asarray(knots, float)))
+    if not low < high or (len(knots) and not low < knots[0] <= knots[-1] < high):
+        raise ValueError("the knots must lie strictly inside the range; with many ties, lower df or give knots=")
+    return np.concatenate([[low] * (degree + 1), knots, [high] * (degree + 1)])
+
+
+def bs(
+    x: Summary,
+    df: int | None = None,
+    knots: Any = None,
+    degree: int = 3,
+    intercept: bool = False,
+    Boundary_knots: Any = None,
+    *,
+    include_intercept: bool = False,
+    lower_bound: float | None = None,
+    upper_bound: float | None = None,
+) -> Splines:
+    degree, intercept = _whole("degree", degree), intercept or include_intercept
+    if (lower_bound, upper_bound) != (None, None):
+        Boundary_knots = [end if given is None else given for end, given in zip(x.range, (lower_bound, upper_bound))]
+    padded = _knots(x, 0 if df is None else _whole("df", df) - degree - intercept, knots, Boundary_knots, degree)
+    return Splines(padded, degree, np.eye(len(padded) - degree - 1)[:, int(not intercept) :], natural=False)
+
+
+def ns(x: Summary, df: int = 1, knots: Any = None, intercept: bool = False, Boundary_knots: Any = None) -> Splines:
+    from scipy.interpolate import BSpline
+
+    padded = _knots(x, _whole("df", df) - 1 - intercept, knots, Boundary_knots, 3)
+    mix = np.eye(len(padded) - 4)[:, int(not intercept) :]
+    curvature = BSpline(padded, mix, 3)(padded[[0, -1]], 2)
+    return Splines(padded, 3, mix @ np.linalg.qr(curvature.T, mode="complete")[0][:, 2:], natural=True)
+
+
+def cut(
+    x: Summary,
+    breaks: Any,
+    labels: Any = None,
+    include_lowest: bool = False,
+    right: bool = True,
+    ordered_result: bool = False,
+) -> Bins:
+    if np.size(breaks) == 1:
+        breaks = np.linspace(*x.range, _whole("breaks", np.ravel(breaks)[0]) + 1)
+        breaks[[0, -1]] += np.array([-1, 1]) * np.ptp(x.range) / 1000
+    breaks = np.sort(np.asarray(breaks, float))
+    if not (np.diff(breaks) > 0).all():
+        raise ValueError("the breaks must differ")
+    if labels is None:
+        spellings = ([f"{edge:.{digits}g}".replace("inf", "Inf") for edge in breaks] for digits in range(3, 18))
+        edges = next(each for each in spellings if len(set(each)) == len(each))
+        labels = [f"({low},{high}]" if right else f"[{low},{high})" for low, high in zip(edges, edges[1:])]
+        if include_lowest:
+            labels[0 if right else -1] = "[" + labels[0 if right else -1][1:-1] + "]"
+    if len(labels) != len(breaks) - 1:
+        raise ValueError("give one label for each interval")
+    return Bins(breaks, tuple(labels), bool(right), bool(include_lowest), bool(ordered_result))
+
+
+# R users add na.rm=TRUE from habit; missing values are left out in any case.
+TRANSFORMS: dict[str, Callable[..., Learned]] = {
+    "scale": scale,
+    "standardize": lambda x, center=True, rescale=True, ddof=0: scale(x, center, rescale, ddof),
+    "center": lambda x: scale(x, scale=False),
+    "poly": poly,
+    "bs": bs,
+    "ns": ns,
+    "cut": cut,
+    "mean": lambda x, na_rm=True: Constant(x.mean()),
+    "var": lambda x, na_rm=True: Constant(_variance(x, x.mean())),
+    "sd": lambda x, na_rm=True: Constant(scale(x).spread),
+    "min": lambda x, na_rm=True: Constant(x.range[0]),
+    "max": lambda x, na_rm=True: Constant(x.range[1]),
+    "median": lambda x, na_rm=True: Constant(float(x.quantile(0.5))),
+    "quantile": lambda x, probs=(0, 0.25, 0.5, 0.75, 1), na_rm=True: Constant(x.quantile(probs).tolist()),
+}

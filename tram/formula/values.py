@@ -1,0 +1,137 @@
+"""Columns as a formula sees them: float arrays, boolean arrays and factors. NaN, or code -1, is missing."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from tram.arrays import Array
+from tram.errors import DataError
+
+
+def label(level: Any) -> str:
+    """A level's name. Levels match by it, so that 1, 1.0 and '1' are one level."""
+    if isinstance(level, float | np.floating) and float(level).is_integer():
+        return str(int(level))
+    return str(level)
+
+
+@dataclass(frozen=True)
+class Factor:
+    """``guessed`` marks text that nobody declared to be categorical. ``contrasts`` is one of formulaic's."""
+
+    codes: Array
+    levels: tuple[Any, ...]
+    ordered: bool = False
+    guessed: bool = False
+    contrasts: Any = None
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    @property
+    def labels(self) -> list[str]:
+        return [label(level) for level in self.levels]
+
+    def spread(self, per_level: Any, missing: Any) -> Array:
+        """One value a row, from one a level."""
+        return np.append(per_level, missing)[self.codes]
+
+    def recoded(self, levels: Sequence[Any]) -> "Factor":
+        """The same values under other ``levels``. Those that are not among them become missing."""
+        position = {label(level): code for code, level in enumerate(levels)}
+        mapping = np.array([position.get(name, -1) for name in self.labels], np.intp)
+        same = np.array_equal(mapping, np.arange(len(mapping)))
+        return replace(self, codes=self.codes if same else self.spread(mapping, -1), levels=tuple(levels))
+
+    def used(self) -> list[Any]:
+        counts = np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:]
+        return [level for level, count in zip(self.levels, counts) if count]
+
+    def to_series(self) -> pd.Series:
+        return pd.Series(pd.Categorical.from_codes(self.codes, pd.Index(self.levels), ordered=self.ordered))
+
+
+def as_factor(values: Any) -> Factor:
+    if isinstance(values, Factor):
+        return replace(values, guessed=False)
+    codes, found = pd.factorize(values)
+    levels = found.tolist()
+    try:
+        ordered = sorted(levels)
+    except TypeError:
+        ordered = sorted(levels, key=label)
+    # 1 and '1' in one column are one level.
+    return Factor(codes, tuple(levels)).recoded(list({label(level): level for level in ordered}.values()))
+
+
+def from_pandas(series: pd.Series, name: str) -> Any:
+    """A column's values. Dates stay a Series, for methods such as ``.dt.year``."""
+    dtype = series.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind in "fiub":
+        return series.to_numpy() if dtype.kind == "b" else series.to_numpy(float)
+    if isinstance(dtype, pd.CategoricalDtype):
+        return Factor(np.array(series.array.codes, np.intp), tuple(dtype.categories.tolist()), bool(dtype.ordered))  # type: ignore[attr-defined]
+    if isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "ordered"):
+        return from_pandas(series.array.__arrow_array__().to_pandas(), name)  # type: ignore[attr-defined]
+    kind = types.infer_dtype(series, skipna=True) if types.is_object_dtype(dtype) else dtype.kind
+    if kind in ("b", "boolean") and not series.hasnans:
+        return series.to_numpy(bool)
+    if kind in ("b", "f", "i", "u", "boolean", "floating", "integer", "mixed-integer-float", "decimal", "empty"):
+        return series.to_numpy(float, na_value=np.nan)
+    if kind in ("M", "m", "c", "date", "datetime", "timedelta"):
+        return series
+    try:
+        return replace(as_factor(series), guessed=True)
+    except TypeError as error:
+        raise DataError(f"'{name}' holds lists or other containers. Give each row a single value.") from error
+
+
+def is_missing(values: Any) -> Array:
+    if isinstance(values, Factor):
+        return values.codes < 0
+    missing = np.asarray(pd.isna(values))
+    return missing if missing.ndim == 1 else missing.any(axis=1)
+
+
+def as_frame(data: Any, argument: str = "data") -> pd.DataFrame:
+    """A pandas frame with text column names, from any table that we accept."""
+    if not isinstance(data, pd.DataFrame):
+        data = _convert(data, argument)
+    return data if data.columns.inferred_type == "string" else data.rename(columns=str)
+
+
+def _convert(data: Any, argument: str) -> pd.DataFrame:
+    if isinstance(data, pd.Series):  # one row of a frame
+        return data.to_frame().T.infer_objects()
+    if isinstance(data, Mapping):
+        single = not any(np.ndim(values) for values in data.values())
+        try:
+            return pd.DataFrame(dict(data), index=[0] if single else None)
+        except ValueError as error:
+            lengths = {name: len(values) for name, values in data.items() if np.ndim(values)}
+            raise DataError(f"The columns of {argument} must be flat and equally long. Lengths: {lengths}.") from error
+    if hasattr(data, "to_pandas"):
+        return data.to_pandas()
+    raise DataError(f"{argument} must be a data frame, an Arrow table or a dict of columns, not {type(data).__name__}.")
+
+
+def snapshot(data: pd.DataFrame) -> pd.DataFrame:
+    """A copy that later edits cannot reach. pandas 3 copies on write, so there it is free."""
+    return data.copy(deep=pd.__version__ < "3")
+
+
+def where(index: pd.Index, rows: Array) -> str:
+    """Where the rows of a mask are, for a message."""
+    count, first = int(rows.sum()), index[[rows.argmax()]].tolist()[0]
+    return f"1 row, at index {first!r}" if count == 1 else f"{count:,} rows, first at index {first!r}"
+
+
+def look_like_numbers(levels: Iterable[Any]) -> bool:
+    """Whether text levels are really measurements, perhaps with decimal commas or a few stray words."""
+    text = pd.Series([label(level) for level in levels][:2000], dtype=object).str.strip(" $€£%").str.replace(",", ".")
+    numbers = pd.to_numeric(text, errors="coerce").dropna()
+    return len(numbers) >= 0.8 * len(text) and len(numbers) > (6 if (numbers % 1 != 0).any() else 12)

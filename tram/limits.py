@@ -1,0 +1,13 @@
+"""Sizes beyond which a request is refused before it takes memory or time."""
+
+FORMULA_CHARACTERS = 200_000
+FORMULA_DEPTH = 60
+TERMS = 5_000
+COLUMNS = 5_000  # in one part of the formula
+DESIGN_CELLS = 1_000_000_000  # rows times columns, in memory
+STRATA = 2_000
+CORNERS = 65_536  # of strata variables that interact with one another
+ORDER = 100  # `order`, `df`, and the degrees of freedom of a formula's spline
+CATEGORIES = 2_000  # levels of an ordinal response
+DENSE_PARAMETERS = 5_000  # where a full matrix over the parameters is needed
+PREDICTIONS = 500_000_000  # rows times values in one call

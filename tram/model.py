@@ -1,0 +1,252 @@
+"""The model that all families share: it joins a formula and data to the engine."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from importlib import import_module
+from types import SimpleNamespace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from tram import assembly
+from tram.arrays import Array, Sample
+from tram.baseline import Baseline, BasisOptions, choose_basis, choose_outcome
+from tram.bases.base import Basis
+from tram.bases.marginal import Marginal
+from tram.distributions import Distribution
+from tram.engine.likelihood import Likelihood
+from tram.engine.newton import MAXITER
+from tram.engine.problem import Problem, marginal_start, pilot_likelihood
+from tram.errors import FormulaError, OptionError, SpellingError
+from tram.estimation import estimate
+from tram.formula.frame import build_frame
+from tram.formula.scope import caller_names
+from tram.results import Results
+from tram.specification import Specification
+from tram.spelling import keywords, spelled, unknown_attribute, unknown_option
+
+
+class TransformationModel:
+    """``P(Y <= y) = F(c h(y) + s x'b)``. A family declares F, the baseline h and the sign s.
+
+    Parameters
+    ----------
+    formula : str
+        ``"response | strata ~ shift | scale"``; strata and scale are optional.
+    data : DataFrame
+        A pandas or polars frame, a pyarrow table, a dict of arrays or a Dask frame. It is never changed.
+    weights, offset, cluster : str or array, optional
+        A column's name or one value a row. Weights are frequencies, an offset is a shift term
+        with coefficient 1, and clusters make the covariance cluster-robust.
+    subset : str or boolean array, optional
+        The rows to use.
+    missing : {"drop", "raise"}
+        What to do with incomplete rows.
+    basis : {"spline", "bernstein"}, optional
+        The smooth baseline: an adaptive spline by default, or R's polynomial. It may also be another
+        fit's ``basis``.
+    df : int, optional
+        The most coefficients that the spline may have.
+    order, support, prob, log_first, extrapolate : optional
+        As in R. Giving any of them selects the Bernstein basis.
+    bounds, add : pair of float, optional
+        The limits of the response, and how far plots reach beyond the data.
+    scale_shift : bool
+        Let the scale multiply the shift too: ``c (h(y) + s x'b)``.
+    fixed : dict, optional
+        Coefficients to hold, as in ``{"x": 0}``.
+    constraints : list of str, optional
+        Linear constraints on the coefficients, as in ``["x >= 0"]``.
+    frailty : {"Gamma", "InvGauss", "PositiveStable"}, optional
+        Multiply each row's hazard by its own unobserved factor.
+    env : mapping, optional
+        Where the formula finds functions and constants. By default, where the caller would.
+    """
+
+    title: ClassVar[str] = "Transformation model"
+    distribution: Distribution
+    sign: int = -1
+    baseline: Baseline = Baseline()
+    results_class: ClassVar[type[Results]] = Results
+
+    def __init__(
+        self,
+        formula: str,
+        data: Any,
+        *,
+        weights: Any = None,
+        offset: Any = None,
+        cluster: Any = None,
+        subset: Any = None,
+        missing: str = "drop",
+        basis: str | Basis | None = None,
+        df: int | None = None,
+        order: int | None = None,
+        support: Sequence[float] | None = None,
+        prob: float | Sequence[float] | None = None,
+        bounds: Sequence[float] | None = None,
+        add: Sequence[float] | None = None,
+        log_first: bool | None = None,
+        extrapolate: bool | None = None,
+        scale_shift: bool = False,
+        fixed: Mapping[str, float] | None = None,
+        constraints: Sequence[str] | None = None,
+        frailty: str | None = None,
+        env: Mapping[str, Any] | None = None,
+        **misspelt: Any,
+    ) -> None:
+        for name in misspelt:
+            known = [*keywords(type(self).__init__), *keywords(TransformationModel.__init__)]
+            raise unknown_option(type(self).__name__, name, dict.fromkeys(known))
+        self.formula, self.scale_shift, self.fixed, self.constraints = formula, scale_shift, fixed, constraints
+        self.frailty = frailty
+        self.basis_options = BasisOptions(basis, df, order, support, prob, bounds, add, log_first, extrapolate)
+        env = caller_names() if env is None else env
+        self.frame = build_frame(
+            formula, data, env, weights=weights, offset=offset, cluster=cluster, subset=subset, missing=missing
+        )
+        if self.baseline.anchored and (self.frame.recipe.shift.names or self.frame.covariates.offset is not None):
+            raise FormulaError(
+                f"{type(self).__name__} takes no shift terms or offset. Put the variables among the strata: 'y | x ~ 1'."
+            )
+        self._specify()
+        assembly.report_aliasing(self.frame.recipe, self.spec.layout)
+
+    @classmethod
+    def from_formula(cls, formula: str, data: Any, **options: Any) -> Self:
+        """The same as calling the class."""
+        return cls(formula, data, **options)
+
+    def _specify(self) -> None:
+        frame, options = self.frame, self.basis_options
+        recipe, observed = frame.recipe, frame.observed
+        fixed = assembly.fixed_positions(self.fixed, recipe.coefficient_names)
+        outcome = choose_outcome(self.baseline, options, observed, frame.index)
+        self.sample = sample = Sample(outcome.intervals(observed.response), frame.covariates, frame.weights)
+        assembly.check_rows(observed.name, sample, len(recipe.coefficient_names) - len(fixed))
+        free_slope = self.baseline.slope is None or outcome.values is not None
+        self.endless_strata = assembly.check_spread(recipe, observed.name, sample, free_slope)
+        self.marginal = Marginal.of(observed.response, frame.weights)
+        if outcome.discrete:
+            last = float(sample.response.lower.max())
+            self.marginal = replace(self.marginal, has_exact=False, last_lower=last)
+        strata = assembly.make_strata(recipe, sample.covariates)
+        n_baselines = strata.matrix.shape[1]
+        basis = choose_basis(
+            self.baseline, options, outcome, observed, self.marginal, n_baselines, _fewest_events(sample)
+        )
+        assembly.check_thresholds(basis, n_baselines, sample)
+        constrained = self.constraints is not None
+        layout = assembly.make_layout(
+            self.distribution, basis, self.sign, self.scale_shift, strata, sample.covariates, fixed, constrained
+        )
+        add = (0.0, 0.0) if options.add is None else (float(options.add[0]), float(options.add[1]))
+        self.spec = Specification(
+            type(self).__name__,
+            self.title,
+            observed.name,
+            self.baseline,
+            recipe,
+            outcome,
+            layout,
+            self.marginal.extent,
+            add,
+        )
+        self._constraints = assembly.make_constraints(layout, self.constraints, recipe.coefficient_names)
+
+    def varied(self, **changes: Any) -> Self:
+        """The model with some attributes replaced (``frame``, ``fixed``, ``constraints``), on the same basis."""
+        twin = object.__new__(type(self))
+        options = replace(self.basis_options, basis=changes.pop("basis", self.spec.layout.basis))
+        vars(twin).update(self.__getstate__(), basis_options=options, **changes)
+        twin._specify()
+        return twin
+
+    @cached_property
+    def problem(self) -> Problem:
+        """The likelihood and constraints, in the engine's coordinates."""
+        layout, sample = self.spec.layout, self.sample
+        offset = layout.shift.predictor(sample.covariates.shift[:, :1000], np.zeros(layout.shift.size))
+        if sample.covariates.offset is not None:
+            offset += sample.covariates.offset[:1000]
+        start = marginal_start(layout, self.marginal, float(offset.mean()))
+        likelihood, pilot = Likelihood.of(layout, sample), pilot_likelihood(layout, sample)
+        return Problem(layout, likelihood, self._constraints, start, sample.total_weight, pilot)
+
+    @spelled
+    def fit(self, *, cov_type: str | None = None, start_params: Any = None, maxiter: int = MAXITER) -> Results:
+        """Maximise the likelihood.
+
+        Parameters
+        ----------
+        cov_type : {"nonrobust", "HC0", "cluster"}, optional
+            By default ``"cluster"`` if the model has clusters, and ``"nonrobust"`` if not.
+        start_params : array, optional
+            Starting values for ``params``, or for ``baseline_params`` followed by them.
+        maxiter : int
+            The most Newton steps to take.
+        """
+        if not isinstance(maxiter, int | np.integer) or maxiter < 0:
+            raise OptionError(f"maxiter must be a whole number, not {maxiter!r}.")
+        start = None if start_params is None else self._start(start_params)
+        if self.frailty is not None:
+            return import_module("tram.extensions.frailty").fit(self, start, maxiter, cov_type)
+        solution = self.problem.solve(start, maxiter)
+        return self.results_class(self.spec, estimate(self, solution, cov_type), self, solution)
+
+    def _start(self, given: Any) -> Array:
+        layout, names = self.spec.layout, self.exog_names
+        n_baseline = len(self.spec.baseline_names)
+        if hasattr(given, "keys") and set(given.keys()) == set(names):
+            given = [given[name] for name in names]
+        values = np.nan_to_num(np.asarray(given, float))
+        if values.shape not in ((len(names),), (n_baseline + len(names),)):
+            raise OptionError(
+                f"start_params must have {len(names)} values, or {n_baseline + len(names)} with the baseline first."
+            )
+        if len(values) > len(names):
+            return layout.internal(values[:n_baseline], values[n_baseline:])
+        start = layout.internal(np.zeros(n_baseline), values)
+        start[: layout.n_baseline] = self.problem.start
+        return start
+
+    @property
+    def endog_names(self) -> str:
+        return self.spec.recipe.response.label
+
+    @property
+    def exog_names(self) -> list[str]:
+        return self.spec.recipe.coefficient_names
+
+    @property
+    def data(self) -> SimpleNamespace:
+        """The names, where statsmodels looks for them. The fitted rows are ``frame.data``."""
+        return SimpleNamespace(param_names=self.exog_names, xnames=self.exog_names, ynames=self.endog_names)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "problem"}
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("_") and name in dir(self.results_class) and name not in dir(type(self)):
+            raise SpellingError(
+                f"'{name}' belongs to the results. Call fit() first: {type(self).__name__}(...).fit().{name}"
+            )
+        if name in dir(type(self)):  # a property that failed: let its own error out
+            return object.__getattribute__(self, name)
+        raise unknown_attribute(self, name)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.formula!r}, {len(self.frame.index):,} rows), not yet fitted"
+
+
+def _fewest_events(sample: Sample) -> float:
+    """In any stratum."""
+    cell = sample.covariates.cell
+    if cell is None:
+        return np.inf
+    events = sample.response.upper < np.inf
+    rows = np.bincount(cell, events)
+    return float(
+        (rows if sample.weights is None else np.maximum(rows, np.bincount(cell, events * sample.weights))).min()
+    )

@@ -1,0 +1,1 @@
+"""The conditional distribution of the response, and what is read off it."""

@@ -1,0 +1,205 @@
+"""The fitted distribution of each row. Every prediction goes through it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tram.arrays import Array, Covariates
+from tram.bases.outcome import Outcome
+from tram.distributions import Distribution
+from tram.engine.layout import Layout
+from tram.errors import DataError, OptionError, listing
+from tram.formula.values import as_factor, label
+
+_CHUNK = 16_384
+
+
+@dataclass(frozen=True)
+class ConditionalDistribution:
+    """One distribution a row, ``F(stretch * h(y) + location)``, with the methods of a frozen scipy one.
+
+    Arguments broadcast against the rows, which lie along the last axis: ``cdf(q[:, None])`` has a line
+    for each ``q``. An ordinal response takes and gives its levels. Rows that are not ``valid`` give NaN.
+    """
+
+    layout: Layout
+    outcome: Outcome
+    params: Array
+    covariates: Covariates
+    valid: Array
+
+    def __len__(self) -> int:
+        return len(self.valid)
+
+    @property
+    def link(self) -> Distribution:
+        return self.layout.distribution
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def predictors(self) -> tuple[Array, Array]:
+        """Each row's location and stretch."""
+        location, stretch = self.layout.predictors(self.params, self.covariates)
+        return np.where(self.valid, location, np.nan), stretch
+
+    @cached_property
+    def curves(self) -> tuple[Array, Array]:
+        return self.layout.curves(self.params, self.covariates)
+
+    def decreasing(self) -> Array:
+        """The rows whose h is not increasing, as can happen beyond the fitted range of numeric strata."""
+        theta, curve = self.curves
+        rises = np.diff(theta, axis=1)
+        return (rises.min(axis=1, initial=0) < -1e-8 * (1 + np.abs(theta).max(axis=1)))[curve]
+
+    def encode(self, y: Any) -> Array:
+        """Values of the response as numbers: levels become their positions."""
+        if self.outcome.levels is None:
+            try:
+                return np.asarray(y, float)
+            except (TypeError, ValueError):
+                raise OptionError(f"The values of the response must be numbers, not {y!r}.") from None
+        given = as_factor(np.ravel(np.asarray(y, object)))
+        codes = given.recoded(self.outcome.levels).codes
+        if (unknown := (codes < 0) & (given.codes >= 0)).any():
+            names = listing(given.labels[code] for code in np.unique(given.codes[unknown]))
+            raise DataError(
+                f"The response has no level {names}. Its levels are {listing(map(label, self.outcome.levels))}."
+            )
+        return np.where(codes < 0, np.nan, codes).reshape(np.shape(y))
+
+    def decode(self, y: Array) -> Array:
+        if self.outcome.levels is None:
+            return y
+        levels = np.array([*self.outcome.levels, np.nan], object)
+        return levels[np.nan_to_num(y, nan=-1).astype(np.intp)]
+
+    def _by_curve(self, values: Array) -> tuple[Array, Array]:
+        """``values`` and the curve of each, broadcast only if the rows' curves differ."""
+        theta, curve = self.curves
+        return np.broadcast_arrays(values, curve if len(theta) > 1 else np.intp(0))  # type: ignore[return-value]
+
+    @np.errstate(all="ignore")
+    def transform(self, y: Array) -> tuple[Array, Array]:
+        """z at the encoded ``y``, and its derivative along the basis' axis."""
+        basis, (low, high) = self.layout.basis, self.outcome.bounds
+        count = self.outcome.kind == "count"
+        u = basis.axis.forward(np.floor(y) if count else y)
+        u = np.where(y < low if count else y <= low, -np.inf, np.where(y >= high, np.inf, u))
+        u, curve = self._by_curve(u)
+        finite = np.isfinite(u)
+        points, curve = np.where(finite, u, basis.sites[0]).ravel(), curve.ravel()
+        h, slope = np.empty((2, len(points)))
+        for start in range(0, len(points), _CHUNK):
+            chunk = slice(start, start + _CHUNK)
+            h[chunk], slope[chunk] = basis.evaluate(self.curves[0], curve[chunk], points[chunk])
+        location, stretch = self.predictors
+        h = np.where(finite, h.reshape(u.shape), u)
+        return stretch * h + location, stretch * np.maximum(slope.reshape(u.shape), 0)
+
+    @np.errstate(all="ignore")
+    def untransform(self, z: Array) -> Array:
+        """The smallest encoded y whose transformation reaches ``z``."""
+        basis = self.layout.basis
+        location, stretch = self.predictors
+        h, curve = self._by_curve((z - location) / stretch)
+        finite = np.isfinite(h)
+        u = basis.invert(self.curves[0], curve.ravel(), np.where(finite, h, 0).ravel()).reshape(h.shape)
+        y = basis.axis.inverse(np.where(finite, u, h))
+        if self.outcome.kind == "count":
+            y = np.ceil(y - 1e-9 - 1e-13 * np.minimum(np.abs(y), 1e12)) + 0.0
+        return np.where(np.isnan(h), np.nan, np.clip(y, *self.outcome.bounds))
+
+    @np.errstate(all="ignore")
+    def evaluate(self, type: str, y: Array) -> Array:
+        """One of R's prediction types, such as ``"loghazard"``, at the encoded ``y``."""
+        if type in ("density", "hazard", "odds"):
+            return np.exp(self.evaluate(f"log{type}", y))
+        link = self.link
+        z, slope = self.transform(y)
+        if type not in ("logdensity", "loghazard"):
+            return _OF_Z[type](link, z)
+        if self.outcome.discrete:
+            before = self.transform(self.outcome.before(y))[0]
+            mass = link.log_interval(before, z)
+            return mass if type == "logdensity" else np.minimum(mass - link.logsf(before), 0)
+        jacobian = np.log(slope) + self.layout.basis.axis.log_slope(y)
+        found = (link.logpdf(z) if type == "logdensity" else link.loghazard(z)) + jacobian
+        return np.where(np.isinf(z), -np.inf, found)
+
+    @np.errstate(all="ignore")
+    def quantile(self, prob: Any, upper: bool = False) -> Array:
+        """Encoded quantiles, of the ``upper`` tail if asked."""
+        prob = np.asarray(prob, float)
+        prob = np.where((prob >= 0) & (prob <= 1), prob, np.nan)
+        z = self.link.isf(prob) if upper else self.link.ppf(prob)
+        # A probability that the distribution function gave must lead back to its own step.
+        return self.untransform(z - 1e-11 * (1 + np.minimum(np.abs(z), 1e3)) if self.outcome.discrete else z)
+
+    def cdf(self, y: Any) -> Array:
+        return self.evaluate("distribution", self.encode(y))
+
+    def logcdf(self, y: Any) -> Array:
+        return self.evaluate("logdistribution", self.encode(y))
+
+    def sf(self, y: Any) -> Array:
+        return self.evaluate("survivor", self.encode(y))
+
+    def logsf(self, y: Any) -> Array:
+        return self.evaluate("logsurvivor", self.encode(y))
+
+    def logpdf(self, y: Any) -> Array:
+        if self.outcome.discrete:
+            raise OptionError("This response is discrete, so it has no density. Use pmf or logpmf.")
+        return self.evaluate("logdensity", self.encode(y))
+
+    def pdf(self, y: Any) -> Array:
+        return np.exp(self.logpdf(y))
+
+    def logpmf(self, y: Any) -> Array:
+        if not self.outcome.discrete:
+            raise OptionError("This response is continuous, so it has no masses. Use pdf or logpdf.")
+        return self.evaluate("logdensity", self.encode(y))
+
+    def pmf(self, y: Any) -> Array:
+        return np.exp(self.logpmf(y))
+
+    def hazard(self, y: Any) -> Array:
+        return self.evaluate("hazard", self.encode(y))
+
+    def cumhazard(self, y: Any) -> Array:
+        return self.evaluate("cumhazard", self.encode(y))
+
+    def ppf(self, prob: Any) -> Array:
+        return self.decode(self.quantile(prob))
+
+    def isf(self, prob: Any) -> Array:
+        return self.decode(self.quantile(prob, upper=True))
+
+    def median(self) -> Array:
+        return self.ppf(0.5)
+
+    def interval(self, confidence: Any) -> tuple[Array, Array]:
+        """The central interval that holds ``confidence`` of each distribution."""
+        tail = (1 - np.asarray(confidence, float)) / 2
+        return self.ppf(tail), self.isf(tail)
+
+    def rvs(self, size: Any = None, random_state: Any = None) -> Array:
+        """Random values. ``size`` must broadcast against the rows, as in ``(1000, len(rows))``."""
+        return self.ppf(np.random.default_rng(random_state).random(len(self) if size is None else size))
+
+
+_OF_Z: dict[str, Callable[[Distribution, Array], Array]] = {
+    "trafo": lambda link, z: z,
+    "distribution": lambda link, z: link.cdf(z),
+    "logdistribution": lambda link, z: link.logcdf(z),
+    "survivor": lambda link, z: link.sf(z),
+    "logsurvivor": lambda link, z: link.logsf(z),
+    "cumhazard": lambda link, z: 0.0 - link.logsf(z),
+    "logcumhazard": lambda link, z: link.logcumhazard(z),
+    "logodds": lambda link, z: link.logcdf(z) - link.logsf(z),
+}
+TYPES_AT_Q = (*_OF_Z, "density", "logdensity", "hazard", "loghazard", "odds")

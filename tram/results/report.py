@@ -1,0 +1,73 @@
+"""What the summary of a fit says."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tram.errors import listing
+from tram.inference.wald import chi2_sf
+from tram.results.interpretation import meaning
+from tram.summary import Summary, coefficient_table, number, p_value
+
+if TYPE_CHECKING:
+    from tram.results.fit import Fit
+
+
+def summarize(results: "Fit", alpha: float) -> Summary:
+    spec, estimate = results.spec, results.estimate
+    layout = spec.layout
+    baseline = layout.basis.description
+    if spec.recipe.strata is not None:
+        baseline += f", by {listing(spec.recipe.strata.variables)}"
+    description = [("Formula", spec.recipe.formula), ("Distribution", layout.distribution.name), ("Baseline", baseline)]
+    figures = [("Observations:", f"{results.nobs:,}")]
+    if estimate.n_censored:
+        figures.append(("Censored:", f"{estimate.n_censored:,}"))
+    if estimate.total_weight != results.nobs:
+        figures.append(("Sum of weights:", f"{estimate.total_weight:,.6g}"))
+    clusters = f" ({estimate.n_clusters:,})" if estimate.n_clusters else ""
+    figures += [
+        ("Parameters:", f"{results.n_params:,}"),
+        ("Covariance:", estimate.cov_type + clusters),
+        ("Converged:", "yes" if results.converged else "NO"),
+        ("Log-likelihood:", number(results.llf, 3)),
+        ("AIC:", number(results.aic, 2)),
+        ("BIC:", number(results.bic, 2)),
+    ]
+    if results.df_model:
+        name, statistic, df = _overall_test(results)
+        figures += [(f"{name} chi2({df}):", number(statistic, 2)), ("P > chi2:", p_value(chi2_sf(statistic, df)))]
+    return Summary(
+        f"{spec.family}: {spec.title}", description, figures, [coefficient_table(results, alpha)], _notes(results)
+    )
+
+
+def _overall_test(results: "Fit") -> tuple[str, float, int]:
+    """The likelihood ratio assumes independent rows, so a clustered fit gets the robust Wald test."""
+    if results.cov_type != "cluster":
+        return "LR", results.llr, results.df_model
+    used = results.spec.layout.estimated
+    params, bse = results.params.to_numpy()[used], results.bse.to_numpy()[used]
+    correlation = np.nan_to_num(results.cov_params().to_numpy()[np.ix_(used, used)] / np.outer(bse, bse))
+    solved, _, rank, _ = np.linalg.lstsq(correlation, params / bse, rcond=1e-10)
+    # With fewer clusters than coefficients there is no joint test.
+    return "Robust Wald", float(solved @ (params / bse)) if rank == used.sum() else np.nan, int(used.sum())
+
+
+def _notes(results: "Fit") -> list[str]:
+    spec, estimate = results.spec, results.estimate
+    names, layout = np.array(spec.recipe.coefficient_names), spec.layout
+    notes = [f"WARNING: the fit did not converge. {estimate.problem}"] if estimate.problem else []
+    if spec.recipe.shift.names:
+        notes.append(meaning(spec))
+    if spec.recipe.scale.names:
+        notes.append("A positive scl_ coefficient means a narrower distribution.")
+    if estimate.n_missing:
+        notes.append(f"{estimate.n_missing} row{'s' * (estimate.n_missing > 1)} dropped for missing values.")
+    if layout.aliased.any():
+        notes.append(f"Aliased, so not estimated: {listing(names[layout.aliased])}.")
+    if (fixed := ~layout.estimated & ~layout.aliased).any():
+        notes.append(f"Fixed: {listing(names[fixed])}.")
+    if estimate.constrained:
+        notes.append("A constraint on the coefficients binds. Standard errors and tests ignore it.")
+    return notes

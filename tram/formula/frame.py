@@ -15,8 +15,9 @@ from tram.formula.responses import Observed, read_response
 from tram.formula.scope import Memory, Scope
 from tram.formula.strata import StrataDesign
 from tram.formula.syntax import Node
+from tram.formula.tables import as_frame, snapshot
 from tram.formula.terms import Expansion, Parts, expand, split
-from tram.formula.values import Factor, as_factor, as_frame, is_missing, snapshot, where
+from tram.formula.values import Factor, as_factor, is_missing, where
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,73 @@
+"""Linear hypotheses ``rows @ params = values``: reading them, and their Wald statistic."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tram.arrays import Array
+from tram.errors import OptionError, listing, warn
+
+
+def read_hypotheses(given: Any, names: Sequence[str]) -> tuple[Array, Array]:
+    """The rows and values of anything that statsmodels takes: strings, a matrix, a pair of arrays or a dict."""
+    from patsy import DesignInfo, PatsyError
+
+    if not len(names):
+        raise OptionError("The model has no coefficients to test.")
+    if isinstance(given, pd.Series):
+        given = given.to_frame().T
+    if isinstance(given, pd.DataFrame):
+        if unknown := [name for name in given.columns if name not in names]:
+            raise OptionError(f"The hypothesis names {listing(unknown)}. The coefficients are {listing(names)}.")
+        given = given.reindex(columns=names, fill_value=0).to_numpy()
+    spelled, readable = [given] if isinstance(given, str) else given, list(names)
+    if isinstance(spelled, list | tuple) and spelled and all(isinstance(each, str) for each in spelled):
+        spelled, readable = _without_awkward_names(spelled, names)
+    try:
+        parsed = DesignInfo(readable).linear_constraint(spelled)
+    except (PatsyError, ValueError, TypeError) as error:
+        raise OptionError(
+            f"Cannot read the hypothesis {given!r}: {getattr(error, 'message', error)}. Write it as in "
+            f"'{names[0]} = 0', or give a matrix with {len(names)} columns. The coefficients are {listing(names)}."
+        ) from None
+    if not np.isfinite(parsed.coefs).all() or not np.isfinite(parsed.constants).all():
+        raise OptionError(f"The hypothesis {given!r} must hold finite numbers.")
+    return parsed.coefs, parsed.constants[:, 0]
+
+
+def _without_awkward_names(texts: Sequence[str], names: Sequence[str]) -> tuple[list[str], list[str]]:
+    """patsy reads neither back quotes nor a name that begins like an operator, so those get stand-ins."""
+    readable = [f"§{at}§" if re.match(r"[-+*/=,()\s\d.]", name) else name for at, name in enumerate(names)]
+    meant = {f"`{name}`": plain for name, plain in zip(names, readable)}
+    meant |= {name: plain for name, plain in zip(names, readable) if not re.fullmatch(r"[\d.]+", name)}
+    pattern = re.compile("|".join(map(re.escape, sorted(meant, key=len, reverse=True))))
+    return [pattern.sub(lambda found: meant[found[0]], text) for text in texts], readable
+
+
+def independent_hypotheses(rows: Array, gaps: Array) -> tuple[Array, Array]:
+    """Orthonormal rows that say the same as ``rows``, with what their ``gaps`` become."""
+    lengths = np.linalg.norm(rows, axis=1)
+    rows, gaps = rows / lengths[:, None], gaps / lengths
+    left, values, right = np.linalg.svd(rows, full_matrices=False)
+    kept = values > 1e-11 * values[0]
+    along = gaps @ left[:, kept]
+    if np.abs(gaps - left[:, kept] @ along).max() > 1e-7 * (1 + np.abs(gaps).max()):
+        raise OptionError("The hypotheses contradict one another. Remove one of them.")
+    return right[kept], along / values[kept]
+
+
+def quadratic_form(gaps: Array, covariance: Array, subject: str) -> float:
+    """``gaps' covariance⁻¹ gaps``; NaN with a warning if the covariance is singular."""
+    spread = np.sqrt(np.maximum(covariance.diagonal(), 0))
+    if np.isfinite(covariance).all() and spread.all():
+        values, vectors = np.linalg.eigh(covariance / spread / spread[:, None])
+        if values[0] > 1e-13 * values[-1]:
+            return float(((gaps / spread) @ vectors) ** 2 @ (1 / values))
+    warn(
+        f"There is no joint test of {subject}: the covariance of its {len(gaps)} restrictions is singular, "
+        "as when there are no more clusters than that. Test fewer at a time."
+    )
+    return np.nan

@@ -1,0 +1,171 @@
+"""The parts of a model: its baseline, and what its terms do."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import AutoLocator, FuncFormatter, LogLocator, NullLocator
+
+from tram.arrays import Array
+from tram.errors import OptionError, choose, listing, suggestion
+from tram.formula.tables import as_frame
+from tram.inference.wald import critical_value
+from tram.plotting import grids, style
+from tram.plotting.predictions import step_style
+from tram.results import Results
+from tram.spelling import spelled
+
+_CHANGES = {"minextrval": "log cumulative hazard ratio", "logistic": "log odds ratio of Y ≤ y"}
+
+
+@spelled
+def baseline(
+    res: Results, *, q: Any = None, band: str | None = None, alpha: float = 0.05, ax: Axes | None = None
+) -> Axes:
+    """The baseline transformation h(y) of each stratum, with all shift and scale columns at zero.
+
+    Numeric strata give a curve for each fitted row. ``band="pointwise"`` adds confidence bands.
+    """
+    spec, strata = res.spec, res.spec.recipe.strata
+    names = None
+    if strata is None:
+        design = np.ones((1, 1))
+    elif strata.cells is not None:
+        design, names = strata.cell_design().T, strata.cell_names()
+    else:
+        varying: Any = res.model.frame.covariates.varying
+        design = np.unique(varying[:, grids.thinned(varying.shape[1], 1_000)].T, axis=0)
+    few = len(design) <= style.MOST_LABELS
+    if band is not None and choose("band", band, ["pointwise"]) and not few:
+        raise OptionError(f"Bands for {len(design)} baselines would hide each other. Leave band= out.")
+    ax = style.prepared(ax, spec.response_name, f"h({spec.response_name})")
+    colors = style.next_colors(ax, len(design)) if few and names else [style.COLORS[0]] * len(design)
+    _combinations(ax, res, design, q, alpha if band else None, colors, names if few else None)
+    return ax
+
+
+@spelled
+def varying_effect(
+    res: Results, term: str | None = None, *, q: Any = None, alpha: float = 0.05, ax: Axes | None = None
+) -> Axes:
+    """How one unit of a strata column changes h(y) at each y, with a pointwise band. A flat curve is a shift.
+
+    ``term`` names a term or a column of the strata, as ``horTh`` in ``Surv(time, cens) | horTh ~ age``.
+    """
+    spec, strata = res.spec, res.spec.recipe.strata
+    if strata is None:
+        raise OptionError("No effect of this model varies with the response. Move a term to the strata: 'y | x ~ z'.")
+    design, unit = strata.design, np.eye(len(strata.design.names))
+    by_term = {}
+    for each, columns in zip(design.terms, design.term_columns.values()):
+        # With a column for every level, an effect is the difference from the first.
+        first = columns[0] if all(each.full) else None
+        by_term[each.name] = {
+            design.names[k] + ("" if first is None else f" − {design.names[first]}"): (
+                unit[k] if first is None else unit[k] - unit[first]
+            )
+            for k in columns
+            if k != first and not spec.layout.strata.aliased[k]
+        }
+    every = {name: row for contrasts in by_term.values() for name, row in contrasts.items()}
+    if term is not None and term not in by_term and term not in every:
+        raise OptionError(f"The strata have no term {term!r}. Their terms are {listing(by_term)}.")
+    chosen = every if term is None else by_term[term] if term in by_term else {term: every[term]}
+    if not 0 < len(chosen) <= style.MOST_LABELS:
+        raise OptionError(f"There are {len(chosen)} effects to draw. Choose up to ten with term=: {listing(every)}.")
+    ax = style.prepared(ax, spec.response_name, _CHANGES.get(spec.layout.distribution.name, "change in h(y)"))
+    ax.axhline(0, **style.GUIDE)
+    colors = style.next_colors(ax, len(chosen))
+    _combinations(ax, res, np.array(list(chosen.values())), q, alpha, colors, list(chosen))
+    return ax
+
+
+def _combinations(ax: Axes, res: Results, design: Array, q: Any, alpha: float | None, colors: Any, names: Any) -> None:
+    """Draw the sums of the reported baselines that the rows of ``design`` weigh."""
+    spec, basis = res.spec, res.basis
+    x = grids.positions(spec, grids.response_grid(spec, q))
+    with np.errstate(all="ignore"):
+        u = basis.axis.forward(np.floor(x) if spec.outcome.kind == "count" else x)
+    x, u = x[np.isfinite(u)], u[np.isfinite(u)]
+
+    def at_grid(reported: Array) -> Array:
+        theta = np.ascontiguousarray(basis.from_reported(reported.T).T)
+        curve = np.repeat(np.arange(len(theta)), len(u))
+        return basis.evaluate(theta, curve, np.tile(u, len(theta)))[0].reshape(len(theta), -1)
+
+    values = at_grid(design @ np.nan_to_num(res.baseline_params.to_numpy()).reshape(-1, basis.size))
+    steps = step_style(spec, "trafo")
+    style.lines(ax, x, values, colors, names, steps)
+    if alpha is not None:
+        size = len(spec.baseline_names)
+        covariance = np.nan_to_num(res.cov_params(with_baseline=True).to_numpy()[:size, :size])
+        functions = at_grid(np.eye(basis.size)).T
+        for row, curve, color in zip(design, values, colors):
+            gradient = np.kron(row, functions)
+            reach = critical_value(alpha) * np.sqrt(np.maximum(((gradient @ covariance) * gradient).sum(axis=1), 0))
+            style.shade(ax, x, curve - reach, curve + reach, color, steps)
+    grids.mark_response(ax.xaxis, spec)
+    style.legend(ax)
+
+
+@spelled
+def forest(res: Results, *, terms: Any = None, alpha: float = 0.05, ax: Axes | None = None) -> Axes:
+    """``effects()`` with their intervals, ratios on a logarithmic axis. ``terms`` chooses terms or coefficients.
+
+    Shift and scale effects share an axis only if both are ratios; if not, the default is the shift effects.
+    """
+    table = res.effects(alpha)
+    if not len(table):
+        raise OptionError("The model has no coefficients, so there are no effects to draw.")
+    ratios = table["effect"].str.contains("ratio").to_numpy()
+    chosen = np.flatnonzero(ratios == ratios[0]) if terms is None else _coefficients(res, table.index, terms)
+    if len(set(ratios[chosen])) != 1:
+        raise OptionError("terms must name either ratios or differences, as they need different axes. See effects().")
+    table, ratio = table.iloc[chosen], ratios[chosen[0]]
+    kinds = list(dict.fromkeys(table["effect"]))
+    ax = style.prepared(ax, f"{kinds[0] if len(kinds) == 1 else 'ratio'}, with {100 * (1 - alpha):g} % interval", "")
+    for kind, color, marker in zip(kinds, style.COLORS, "osD"):
+        at = np.flatnonzero(table["effect"] == kind)
+        ax.hlines(at, table["lower"].iloc[at], table["upper"].iloc[at], color=color, linewidth=1.6)
+        ax.plot(table["estimate"].iloc[at], at, marker, color=color, label=kind if len(kinds) > 1 else None)
+    ax.axvline(1 if ratio else 0, **style.GUIDE)
+    if ratio:
+        ax.set_xscale("log")
+        decades = np.ptp(np.log10(ax.get_xlim()))
+        if decades > 0.7:
+            ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if decades < 3 else (1,)))
+        else:
+            ax.xaxis.set_major_locator(AutoLocator())
+        ax.xaxis.set(major_formatter=FuncFormatter(lambda value, _: f"{value:g}"), minor_locator=NullLocator())
+    ax.set_yticks(range(len(table)), [style.text(name) for name in table.index])
+    ax.set_ylim(len(table) - 0.5, -0.5)
+    ax.tick_params(axis="y", length=0)
+    ax.spines["left"].set_visible(False)
+    style.legend(ax)
+    return ax
+
+
+def _coefficients(res: Results, names: pd.Index, terms: Any) -> Array:
+    known = {str(name): range(k, k + 1) for k, name in enumerate(names)} | res.spec.recipe.term_columns
+    terms = [terms] if isinstance(terms, str) else list(terms)
+    for term in terms:
+        if term not in known:
+            raise OptionError(f"The model has no term {term!r}.{suggestion(term, known)}")
+    return np.array([position for term in terms for position in known[term]], int)
+
+
+@spelled
+def roc(res: Results, newdata: Any, reference: Any, *, labels: Any = None, ax: Axes | None = None) -> Axes:
+    """The ROC curve of each row of ``newdata`` against the ``reference``, as ``ROC`` gives it."""
+    data = as_frame(newdata, "newdata")
+    prob = np.sin(np.linspace(0, np.pi / 2, 201)) ** 2  # finer at the ends, where the curves are steep
+    values = np.asarray(res.ROC(data, reference, prob=prob), float).reshape(len(data), -1)
+    ax = style.prepared(ax, "1 − specificity", "sensitivity")
+    ax.plot([0, 1], [0, 1], **style.GUIDE)
+    few = len(data) <= style.MOST_LABELS
+    colors = style.next_colors(ax, len(data)) if few else [style.COLORS[0]] * len(data)
+    style.lines(ax, prob, values, colors, grids.chosen_labels(labels, res.spec, data) if few else None)
+    ax.set(xlim=(-0.01, 1.01), ylim=(-0.01, 1.01), aspect="equal")
+    style.legend(ax)
+    return ax

@@ -1,0 +1,143 @@
+"""The data's own distribution, and the fit beside it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from tram.arrays import Array, Response
+from tram.bases.marginal import Marginal
+from tram.errors import DataError, OptionError, choose
+from tram.families import Colr
+from tram.formula.frame import NewRows
+from tram.plotting import grids, style
+from tram.plotting.predictions import step_style, type_label
+from tram.results import Results
+from tram.spelling import spelled
+
+_TYPES = ("density", "distribution", "survivor", "cumhazard")
+_MOST_AVERAGED = 2_000
+
+
+@spelled
+def observed(
+    res: Results, *, type: str = "density", rows: Any = None, by: str | None = None, ax: Axes | None = None
+) -> Axes:
+    """The fitted responses alone, to draw curves over. Weights, censoring and truncation count.
+
+    ``"density"`` is a histogram. ``"distribution"``, ``"survivor"`` and ``"cumhazard"`` are the empirical ones:
+    Kaplan and Meier's under right censoring, and Turnbull's for intervals. ``rows`` is a mask over the fitted
+    rows, and ``by`` names a column for each level of which there is a curve.
+    """
+    spec, frame = res.spec, res.model.frame
+    choose("type", type, _TYPES)
+    found = list(_groups(res, rows, by))
+    estimates = [
+        _estimate(frame.observed.response.take(chosen), None if frame.weights is None else frame.weights[chosen])
+        for chosen, _, _ in found
+    ]
+    ax = style.prepared(ax, spec.response_name, type_label(spec, type))
+    grids.mark_response(ax.xaxis, spec)
+    for (chosen, color, name), (values, cdf, source) in zip(found, estimates):
+        label = style.text(name) if name else source if type != "density" else "data"
+        if type == "density":
+            edges = _edges(res, values, len(chosen))
+            mass = np.diff(np.append(0, cdf)[np.searchsorted(values, edges, "right")])
+            heights = mass if spec.outcome.kind == "nonparametric" else mass / np.diff(edges)
+            ax.stairs(heights, edges, fill=True, color=color, alpha=0.25, linewidth=0, label=label)
+            continue
+        kept = np.unique(np.linspace(0, len(values) - 1, 5_000).astype(int))
+        ends = frame.observed.response.lower[chosen]
+        x, y = np.r_[values[0], values[kept], max(values[-1], ends.max())], np.r_[0, cdf[kept], cdf[-1]]
+        if spec.outcome.levels:  # a category's step stands around its tick
+            x = np.r_[x[:-1] - 0.5, x[-1] + 0.5]
+        ax.plot(x, _from_cdf(type, y), drawstyle="steps-post", color=color, alpha=0.6, linewidth=1.1, label=label)
+    style.legend(ax)
+    return ax
+
+
+@spelled
+def marginal(
+    res: Results, *, type: str | None = None, rows: Any = None, by: str | None = None, ax: Axes | None = None
+) -> Axes:
+    """The fit, averaged over the fitted rows, against the histogram or, if censored, the Kaplan-Meier curve.
+
+    The options are those of ``observed``. Beyond 2,000 rows the average is over a sample of that size.
+    """
+    spec, frame = res.spec, res.model.frame
+    response = frame.observed.response
+    if type is None:
+        plain = response.exact.all() and not response.truncated and spec.outcome.kind != "nonparametric"
+        type = "density" if plain else "survivor"
+    ax = observed(res, type=type, rows=rows, by=by, ax=ax)
+    x = grids.positions(spec, grids.response_grid(spec))
+    for chosen, color, name in _groups(res, rows, by):
+        chosen = chosen[grids.thinned(len(chosen), _MOST_AVERAGED)]
+        each = res.distribution_of(
+            NewRows(frame.index[chosen], frame.covariates.take(chosen), np.ones(len(chosen), bool))
+        )
+        values = each.evaluate("density" if type == "density" else "distribution", x[:, None])
+        mean = np.average(values, axis=1, weights=None if frame.weights is None else frame.weights[chosen])
+        mean = mean if type == "density" else _from_cdf(type, mean)
+        color, label = (color, None) if name else (style.COLORS[0], "model")
+        if spec.outcome.levels or (type == "density" and spec.outcome.kind == "count" and len(x) <= 40):
+            ax.plot(x, mean, "o", color=color, label=label)
+        else:
+            style.lines(ax, x, mean[None], [color], [label], step_style(spec, type))
+    style.legend(ax)
+    return ax
+
+
+def _groups(res: Results, rows: Any, by: str | None) -> Iterator[tuple[Array, str, str | None]]:
+    """Each group's positions among the fitted rows, its colour and its name."""
+    chosen = grids.fitted_positions(res, rows)
+    if by is None:
+        yield chosen, style.GREY, None
+        return
+    factor = grids.groups(grids.column(res.model.frame.data.iloc[chosen], "by", by))
+    if len(factor.levels) > 2 * style.MOST_LABELS:
+        raise OptionError(f"'{by}' has {len(factor.levels):,} values, too many to tell apart. Group them first.")
+    for code, (level, color) in enumerate(zip(factor.levels, style.palette(len(factor.levels)))):
+        yield chosen[factor.codes == code], color, f"{by} = {grids.short(level)}"
+
+
+def _estimate(response: Response, weights: Array | None) -> tuple[Array, Array, str]:
+    """Where the nonparametric distribution function jumps, what it reaches there, and its name."""
+    exact, censored = response.exact, response.upper == np.inf
+    if censored.all():
+        return response.lower.min(keepdims=True), np.zeros(1), "Kaplan-Meier"
+    if (exact | censored).all() and response.cutoff is None:
+        found = Marginal.of(response, weights)
+        return found.values, found.cdf, "data" if exact.all() and not response.truncated else "Kaplan-Meier"
+    limits = {"tleft": response.entry, "tright": response.cutoff}
+    columns = {"cleft": response.lower, "cright": response.upper} | {k: v for k, v in limits.items() if v is not None}
+    formula = f"R({', '.join(f'{name}={name}' for name in columns)}, as.R.ordered=TRUE) ~ 1"
+    try:
+        fit = Colr(formula, pd.DataFrame(columns), weights=weights).fit()
+    except DataError as error:
+        raise DataError(f"These rows have no nonparametric estimate to draw. {error}") from None
+    values = grids.response_grid(fit.spec)
+    return values, fit.predict(pd.DataFrame(index=[0]), type="distribution", q=values).to_numpy()[0], "Turnbull"
+
+
+def _edges(res: Results, values: Array, n_rows: int) -> Array:
+    """Of a histogram's bins. Those of a discrete or rounded response each hold equally many possible values."""
+    outcome = res.spec.outcome
+    if outcome.levels is not None:
+        return np.arange(len(outcome.levels) + 1) - 0.5
+    if outcome.kind == "nonparametric":
+        raise OptionError("A nonparametric fit has masses, but no density. Use type='distribution' or 'survivor'.")
+    low, high = res.spec.extent
+    width = (high - low) / np.clip(np.sqrt(n_rows) * 1.2, 8, 60)
+    if (values % 1 == 0).all():
+        width = np.ceil(width)
+        return np.arange(np.floor(low) - 0.5, high + width, width)
+    return np.linspace(np.nextafter(low, -np.inf), high, round((high - low) / width) + 1)
+
+
+def _from_cdf(type: str, cdf: Array) -> Array:
+    if type == "cumhazard":
+        return -np.log1p(-np.where(cdf < 1 - 1e-12, cdf, np.nan))
+    return 1 - cdf if type == "survivor" else cdf

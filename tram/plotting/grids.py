@@ -1,0 +1,156 @@
+"""Which rows and which values of the response a plot shows, and what it calls them."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.ticker import MaxNLocator
+
+from tram.arrays import Array
+from tram.errors import DataError, OptionError, listing, suggestion
+from tram.formula.values import Factor, as_factor, from_pandas, label
+from tram.plotting.style import text
+from tram.prediction.tables import as_grid
+from tram.results import Results
+from tram.specification import Specification
+
+_POINTS = 200
+_STEPS = 1_000
+
+
+def response_grid(spec: Specification, q: Any = None) -> Array:
+    """``q`` in ascending order, or else values across the fitted responses. Those of an ordinal one are levels."""
+    outcome = spec.outcome
+    if q is not None:
+        grid = as_grid("q", q, 1)
+        if not len(grid) or (outcome.levels is None and grid.dtype.kind not in "fiu"):
+            raise OptionError(f"q must hold values of '{spec.response_name}', not {q!r}.")
+        return grid[np.argsort(positions(spec, grid), kind="stable")]
+    if outcome.levels is not None:
+        return np.array(outcome.levels, object)
+    if outcome.kind == "nonparametric" and outcome.values is not None:
+        values = outcome.values[np.isfinite(outcome.values)]
+        return values[np.linspace(0, len(values) - 1, min(len(values), _STEPS)).round().astype(int)]
+    low, high = np.clip(np.add(spec.extent, spec.add), *outcome.bounds)
+    if outcome.kind == "count":
+        return np.unique(np.linspace(np.floor(low), np.ceil(high), _STEPS).round())
+    grid = np.linspace(low, high, _POINTS)
+    # At a bound the curves jump to their limits, which says nothing about the values next to it.
+    grid[[0, -1]] += np.isin([low, high], outcome.bounds) * np.array([1e-4, -1e-4]) * (high - low)
+    # A response that spans orders of magnitude has most of its detail near zero.
+    return np.union1d(grid, np.geomspace(low, high, _POINTS // 4)) if high > 100 * low > 0 else grid
+
+
+def positions(spec: Specification, values: Any) -> Array:
+    """Where values of the response lie on an axis: an ordinal one's levels at 0, 1, ..."""
+    if spec.outcome.levels is None:
+        return np.asarray(values, float)
+    codes = as_factor(np.ravel(np.asarray(values, object))).recoded(spec.outcome.levels).codes
+    return np.where(codes < 0, np.nan, codes).reshape(np.shape(values))
+
+
+def mark_response(axis: Axis, spec: Specification) -> None:
+    if spec.outcome.levels is not None:
+        mark_levels(axis, spec.outcome.levels)
+    elif spec.outcome.kind == "count":
+        axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
+
+
+def mark_levels(axis: Axis, levels: Any) -> None:
+    stride = -(-len(levels) // 15)
+    axis.set_ticks(np.arange(len(levels))[::stride], [text(label(level)) for level in levels[::stride]])
+
+
+def response_label(spec: Specification, original_scale: bool = False) -> str:
+    return spec.recipe.response.names()[0] if original_scale else spec.response_name
+
+
+def covariate_names(spec: Specification) -> list[str]:
+    """The columns that the terms use."""
+    recipe = spec.recipe
+    nodes = [*(variable.node for design in recipe.designs for variable in design.variables), *recipe.offsets]
+    only_response = set(recipe.response.names()).difference(*(node.names() for node in nodes))
+    return [name for name in recipe.memory.columns if name not in only_response]
+
+
+def typical_row(res: Results, rows: Array | slice = slice(None)) -> pd.DataFrame:
+    """Each covariate's median or commonest level. Both are values that occur, as ``factor(x)`` needs."""
+    names = covariate_names(res.spec)
+    if not names:
+        return pd.DataFrame(index=[0])
+    data, columns = res.model.frame.data.iloc[rows], {}
+    for name in names:
+        values = from_pandas(data[name], name)
+        if isinstance(values, Factor):
+            position = np.argmax(values.codes == np.bincount(values.codes[values.codes >= 0]).argmax())
+        else:
+            position = np.argsort(np.asarray(values))[(len(values) - 1) // 2]
+        columns[name] = data[name].iloc[[position]].reset_index(drop=True)
+    return pd.DataFrame(columns)
+
+
+def row_labels(spec: Specification, data: pd.DataFrame) -> list[str]:
+    """Each row by the covariates in which the rows differ or, if those are many, by its index."""
+    differing = [name for name in covariate_names(spec) if name in data and data[name].nunique(dropna=False) > 1]
+    if not 0 < len(differing) <= 3:
+        return [key if isinstance(key, str) else f"row {key}" for key in data.index]
+    cells = [[f"{name} = {short(value)}" for value in data[name]] for name in differing]
+    return [", ".join(parts) for parts in zip(*cells)]
+
+
+def short(value: Any) -> str:
+    return f"{value:.4g}" if isinstance(value, float) and not value.is_integer() else label(value)
+
+
+def chosen_labels(labels: Any, spec: Specification, data: pd.DataFrame) -> list[str] | None:
+    if labels is False or (labels is None and len(data) == 1):
+        return None
+    found = row_labels(spec, data) if labels is None else [labels] if isinstance(labels, str) else list(labels)
+    if len(found) != len(data):
+        raise OptionError(f"labels must name each of the {len(data)} rows, but has {len(found)} entries.")
+    return found
+
+
+def column(data: pd.DataFrame, option: str, name: Any) -> Any:
+    """The values of the column that an ``option`` names."""
+    if not isinstance(name, str) or name not in data:
+        advice = suggestion(name, data.columns) or f" The columns are {listing(data.columns, 20)}."
+        raise OptionError(f"{option} must name a column, and there is no {name!r}.{advice}")
+    return from_pandas(data[name], name)
+
+
+def groups(values: Any) -> Factor:
+    factor = as_factor(values)
+    return factor.recoded(factor.used())
+
+
+def fitted_positions(res: Results, rows: Any) -> Array:
+    """The fitted rows that a mask chooses. A Series aligns by label."""
+    index = res.model.frame.index
+    if rows is None:
+        return np.arange(len(index))
+    if isinstance(rows, pd.Series) and rows.index.is_unique:
+        rows = rows.reindex(index)
+    mask = np.asarray(rows)
+    if mask.dtype != bool or mask.shape != (len(index),):
+        raise OptionError(f"rows must be True or False for each of the {len(index):,} fitted rows.")
+    if not mask.any():
+        raise DataError("rows is False everywhere, so there is nothing to draw.")
+    return np.flatnonzero(mask)
+
+
+def thinned(count: int, most: int) -> Array:
+    """The positions of all ``count`` rows, or of a fixed sample from across them."""
+    if count <= most:
+        return np.arange(count)
+    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
+
+
+def from_zero(ax: Axes) -> None:
+    """Start the vertical axis at zero, and leave its top free for what is drawn later."""
+    ax.update_datalim([(0, 0)], updatex=False)
+    for artist in [*ax.lines, *ax.collections]:
+        artist.sticky_edges.y.append(0)  # type: ignore[union-attr]
+    ax.autoscale_view()

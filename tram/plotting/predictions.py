@@ -1,0 +1,212 @@
+"""Any prediction, as a curve for each row."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+
+from tram.arrays import Array
+from tram.errors import DataError, OptionError, choose
+from tram.formula.tables import as_frame
+from tram.formula.values import Factor
+from tram.plotting import grids, style
+from tram.prediction.distribution import TYPES_AT_Q
+from tram.results import Results
+from tram.specification import Specification
+from tram.spelling import spelled
+
+_MOST_CURVES = 1_000
+_MOST_BARS = 60
+_NAMES = {
+    "trafo": "transformation",
+    "distribution": "distribution function",
+    "survivor": "survivor function",
+    "cumhazard": "cumulative hazard",
+    "rmst": "restricted mean",
+    "lp": "linear predictor",
+}
+
+
+def type_label(spec: Specification, type: str) -> str:
+    if type.startswith("log"):
+        return f"log {type_label(spec, type[3:])}"
+    return "probability" if type == "density" and spec.outcome.discrete else _NAMES.get(type, type)
+
+
+def step_style(spec: Specification, type: str) -> str | None:
+    """A discrete response's masses stand around their values; its cumulative curves jump at them."""
+    if not spec.outcome.discrete or type == "rmst":
+        return None
+    return "mid" if type.removeprefix("log") in ("density", "hazard") or spec.outcome.levels else "post"
+
+
+@spelled
+def curves(
+    res: Results,
+    newdata: Any = None,
+    *,
+    type: str = "distribution",
+    q: Any = None,
+    prob: Any = None,
+    band: str | None = None,
+    alpha: float = 0.05,
+    by: str | None = None,
+    labels: Any = None,
+    color: Any = None,
+    original_scale: bool = False,
+    ax: Axes | None = None,
+) -> Axes:
+    """A curve for each row of ``newdata``, or for each distinct fitted row. More than ten become translucent.
+
+    Parameters
+    ----------
+    type : str
+        Any type of ``predict``. ``"lp"`` and ``"mean"`` give a point for each row.
+    q, prob : array, optional
+        Where to evaluate. By default across the fitted responses, or from 0.01 to 0.99.
+    band : {"pointwise", "simultaneous"}, optional
+        Add confidence bands of level ``1 - alpha``.
+    by : str, optional
+        The column that colours the curves.
+    labels : list of str or False, optional
+        The legend. By default it names the covariates in which the rows differ.
+    color : optional
+        One colour for all curves.
+    original_scale : bool
+        For a response such as ``log(price)``, draw the distribution of ``price``.
+    """
+    spec = res.spec
+    choose("type", type, [*TYPES_AT_Q, "quantile", "rmst", "lp", "mean"])
+    data, n_rows = _rows(res, newdata, by)
+    if band is not None:
+        choose("band", band, ["pointwise", "simultaneous"])
+        if len(data) > style.MOST_LABELS:
+            raise OptionError(f"Bands for {len(data)} rows would hide each other. Pass up to ten rows as newdata.")
+    asked: dict[str, Any] = {"type": type, "q": q, "prob": prob, **({"original_scale": True} if original_scale else {})}
+    name = grids.response_label(spec, original_scale)
+    if type == "quantile":
+        asked["prob"] = grid = np.linspace(0.01, 0.99, 99) if prob is None else np.sort(np.atleast_1d(prob))
+    elif type not in ("lp", "mean"):
+        asked["q"] = grid = _original_grid(res, data) if original_scale and q is None else grids.response_grid(spec, q)
+    values = np.asarray(res.predict(data, **asked)).reshape(len(data), -1)
+    limits = None if band is None else _limits(res, data, asked, band, alpha).reshape(2, *values.shape)
+    if type in ("lp", "mean"):
+        names = grids.chosen_labels(labels, spec, data) if len(data) <= 40 else None
+        return _points(values[:, 0], limits, names, f"mean of {name}" if type == "mean" else _NAMES[type], color, ax)
+    steps = step_style(spec, type)
+    if type == "quantile":
+        x, values = grid, grids.positions(spec, values)
+        limits = None if limits is None else grids.positions(spec, limits)
+        ax = style.prepared(ax, "probability", f"quantile of {name}")
+        grids.mark_response(ax.yaxis, spec)
+    else:
+        x, values = grids.positions(spec, grid), values.astype(float)
+        limits = None if limits is None else limits.astype(float)
+        ax = style.prepared(ax, name, type_label(spec, type))
+        grids.mark_response(ax.xaxis, spec)
+    colors, names = _key(ax, spec, data, by, labels, color)
+    if type == "density" and spec.outcome.discrete and spec.outcome.kind != "nonparametric" and _few(values):
+        _bars(ax, x, values, limits, colors, names)
+    else:
+        if spec.outcome.levels and type != "quantile":  # give the end categories a whole step
+            x = np.concatenate([x[:1] - 0.5, x, x[-1:] + 0.5])
+            values, limits = _padded(values), None if limits is None else _padded(limits)
+        style.lines(ax, x, values, colors, names, steps)
+        for lower, upper, each in zip(*limits, colors) if limits is not None else ():
+            style.shade(ax, x, lower, upper, each, steps)
+    if type in ("density", "hazard", "cumhazard", "odds"):
+        grids.from_zero(ax)
+    elif type in ("distribution", "survivor"):
+        ax.set_ylim(-0.02, 1.02)
+    if len(data) < n_rows:
+        style.note(ax, f"{len(data):,} of {n_rows:,} rows")
+    style.legend(ax)
+    return ax
+
+
+def _few(values: Array) -> bool:
+    return len(values) <= style.MOST_LABELS and values.size <= _MOST_BARS
+
+
+def _padded(values: Array) -> Array:
+    return np.concatenate([values[..., :1], values, values[..., -1:]], axis=-1)
+
+
+def _rows(res: Results, newdata: Any, by: str | None) -> tuple[pd.DataFrame, int]:
+    """The rows to draw, and how many there were to choose from."""
+    names = grids.covariate_names(res.spec)
+    if newdata is not None:
+        data = as_frame(newdata, "newdata")
+    elif not names and by is None:
+        data = grids.typical_row(res)
+    else:
+        data = res.model.frame.data
+        data = data[~data.duplicated([*names, by] if by in data and by not in names else names or None)]
+    if not len(data):
+        raise DataError("newdata has no rows, so there is nothing to draw.")
+    return data.iloc[grids.thinned(len(data), _MOST_CURVES)], len(data)
+
+
+def _original_grid(res: Results, data: pd.DataFrame) -> Array:
+    ends = res.predict(data, type="quantile", prob=[0.001, 0.99], original_scale=True).to_numpy()
+    return np.linspace(np.nanmin(ends), np.nanmax(ends), 300)
+
+
+def _limits(res: Results, data: pd.DataFrame, asked: dict[str, Any], band: str, alpha: float) -> Array:
+    if band == "pointwise":
+        table = res.get_prediction(data, **asked).summary_frame(alpha)
+    elif asked["type"] not in TYPES_AT_Q or "original_scale" in asked:
+        raise OptionError("There is no simultaneous band for this type or scale. Use band='pointwise'.")
+    else:
+        table = res.confband(data, type=asked["type"], q=asked["q"], alpha=alpha)
+    return table[["lower", "upper"]].to_numpy().T
+
+
+def _key(
+    ax: Axes, spec: Specification, data: pd.DataFrame, by: str | None, labels: Any, color: Any
+) -> tuple[list[Any], Any]:
+    """Each row's colour and its entry in the legend."""
+    few = len(data) <= style.MOST_LABELS
+    if by is None:
+        if few:
+            colors = style.next_colors(ax, len(data)) if color is None else [color] * len(data)
+            return colors, grids.chosen_labels(labels, spec, data)
+        return [style.COLORS[0] if color is None else color] * len(data), [labels] if isinstance(labels, str) else None
+    values = grids.column(data, "by", by)
+    if isinstance(values, np.ndarray) and len(np.unique(values)) > style.MOST_LABELS:
+        scale = ScalarMappable(Normalize(np.nanmin(values), np.nanmax(values)), "viridis")
+        ax.figure.colorbar(scale, ax=ax, label=style.text(by))
+        return list(scale.to_rgba(values)), None
+    factor: Factor = grids.groups(values)
+    colors = [*style.palette(len(factor.levels)), style.GREY]
+    names = [*(f"{by} = {grids.short(level)}" for level in factor.levels), f"{by} is missing"]
+    if labels is not None:
+        return [colors[code] for code in factor.codes], grids.chosen_labels(labels, spec, data)
+    for each, name in zip(colors, names[:-1] if len(factor.levels) <= 2 * style.MOST_LABELS else []):
+        ax.plot([], [], color=each, linewidth=1.8, label=style.text(name))
+    return [colors[code] for code in factor.codes], None
+
+
+def _bars(ax: Axes, x: Array, values: Array, limits: Array | None, colors: list[Any], names: Any) -> None:
+    # Narrow enough for the data's bars to show behind them.
+    width = 0.7 / len(values)
+    for row, (heights, color) in enumerate(zip(values, colors)):
+        at = x + (row - (len(values) - 1) / 2) * width
+        ax.bar(at, heights, 0.92 * width, color=color, label=style.text(names[row]) if names else None)
+        if limits is not None:
+            ax.vlines(at, limits[0, row], limits[1, row], color="black", linewidth=1)
+
+
+def _points(values: Array, limits: Array | None, names: Any, xlabel: str, color: Any, ax: Axes | None) -> Axes:
+    ax = style.prepared(ax, xlabel, "" if names else "row")
+    color, at = style.COLORS[0] if color is None else color, np.arange(len(values))
+    ax.plot(values, at, "o", color=color, markersize=6 if len(values) <= 40 else 2)
+    if limits is not None:
+        ax.hlines(at, *limits[:, :, 0].astype(float), color=color)
+    if names or len(values) == 1:
+        ax.set_yticks(at, [style.text(name) for name in names or [""]])
+    ax.set_ylim(len(values) - 0.5, -0.5)
+    return ax

@@ -1,0 +1,119 @@
+"""Colours, labels and lines that all plots share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.colors import to_hex
+
+from tram.arrays import Array
+from tram.errors import OptionError
+
+# Okabe and Ito's palette for colour-blind readers, with the darker colours first.
+COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
+GREY = "#666666"
+GUIDE: dict[str, Any] = {"color": "#999999", "linewidth": 0.8, "linestyle": "--", "zorder": 1}
+MOST_LABELS = 10
+_DRAWN = "tram curve"
+
+
+def text(words: object) -> str:
+    """``words`` as matplotlib must get them to show them as they are, also in a legend."""
+    escaped = str(words).replace("$", r"\$")
+    return "\N{ZERO WIDTH SPACE}" + escaped if escaped.startswith("_") else escaped
+
+
+def new_axes(count: int, size: tuple[float, float] | None = None) -> Any:
+    from matplotlib import pyplot
+
+    return pyplot.subplots(1, count, figsize=size, layout="constrained")[1]
+
+
+def prepared(ax: Axes | None, xlabel: object, ylabel: object) -> Axes:
+    """``ax``, or a new one, with its labels."""
+    if ax is not None and not isinstance(ax, Axes):
+        raise OptionError(f"ax must be one matplotlib Axes, not {type(ax).__name__}.")
+    found: Axes = new_axes(1) if ax is None else ax
+    found.spines[["top", "right"]].set_visible(False)
+    found.set(xlabel=text(xlabel), ylabel=text(ylabel))
+    return found
+
+
+def palette(count: int, ordered: bool = False) -> list[str]:
+    """Distinct colours; from dark to light if they are ``ordered`` or many."""
+    if count < len(COLORS) and not ordered:
+        return list(COLORS[:count])
+    return [to_hex(color) for color in colormaps["viridis"](np.linspace(0.05, 0.9, count))]
+
+
+def next_colors(ax: Axes, count: int) -> list[str]:
+    """Colours that go on from those of the curves already drawn."""
+    start = sum(line.get_gid() == _DRAWN for line in ax.lines)
+    return palette(count) if count >= len(COLORS) else [COLORS[(start + k) % 7] for k in range(count)]
+
+
+def legend(ax: Axes, title: object = None) -> None:
+    """Of all that has a label, each once."""
+    handles, labels = ax.get_legend_handles_labels()
+    entries = dict(zip(labels, handles))
+    if entries:
+        # Finding the best corner costs time for every point drawn.
+        crowded = any(len(each.get_paths()) > 50 or np.shape(each.get_offsets())[0] > 5_000 for each in ax.collections)
+        ax.legend(
+            entries.values(),
+            entries,
+            title=None if title is None else text(title),
+            loc="upper right" if crowded else "best",
+            fontsize="small",
+            title_fontsize="small",
+            edgecolor="none",
+        )
+
+
+def note(ax: Axes, words: str) -> None:
+    """Say what a plot holds fixed or leaves out."""
+    ax.set_title(text(words), loc="right", fontsize="small", color=GREY)
+
+
+def lines(
+    ax: Axes,
+    x: Array,
+    y: Array,
+    colors: Sequence[Any],
+    labels: Sequence[str | None] | None = None,
+    steps: str | None = None,
+) -> None:
+    """A line for each row of ``y``, or with ``steps`` ("post" or "mid") a staircase. Many become translucent."""
+    y = np.where(np.isfinite(y), y, np.nan)
+    if len(y) <= MOST_LABELS:
+        drawstyle = f"steps-{steps}" if steps else "default"
+        for values, color, label in zip(y, colors, labels or [None] * len(y)):
+            name = None if label is None else text(label)
+            marker = "o" if len(x) == 1 else None
+            ax.plot(x, values, color=color, linewidth=1.8, drawstyle=drawstyle, marker=marker, label=name, gid=_DRAWN)
+        return
+    if steps:
+        edges = x[1:] if steps == "post" else (x[:-1] + x[1:]) / 2
+        x, y = np.concatenate([x[:1], np.repeat(edges, 2), x[-1:]]), np.repeat(y, 2, axis=1)
+    segments: Any = np.stack(np.broadcast_arrays(x, y), axis=-1)
+    alpha = float(np.clip(3 / np.sqrt(len(y)), 0.06, 0.9))
+    ax.add_collection(LineCollection(segments, colors=colors, linewidths=0.9, alpha=alpha))
+    ax.autoscale_view()
+    for label, color in dict(zip(labels or [], colors)).items():
+        if label is not None:
+            ax.plot([], [], color=color, label=text(label))
+
+
+def shade(ax: Axes, x: Array, lower: Array, upper: Array, color: Any, steps: Any = None) -> None:
+    """A confidence band."""
+    ax.fill_between(x, lower, upper, color=color, alpha=0.18, linewidth=0, step=steps)
+
+
+def dots(ax: Axes, x: Array, y: Array, **style: Any) -> None:
+    """Points that shrink and fade as they grow in number."""
+    count = max(len(x), 1)
+    size, alpha = np.clip(400 / np.sqrt(count), 2, 22), np.clip(15 / np.sqrt(count), 0.1, 0.8)
+    ax.scatter(x, y, s=size, **{"alpha": alpha, "linewidths": 0, "rasterized": count > 5_000, "zorder": 3, **style})

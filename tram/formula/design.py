@@ -13,10 +13,10 @@ from formulaic.transforms.contrasts import Contrasts, CustomContrasts, Treatment
 
 from tram import limits
 from tram.arrays import Array
-from tram.errors import DataError, FormulaError, LimitError, listing
+from tram.errors import DataError, FormulaError, LimitError, listing, warn
 from tram.formula.syntax import Node
 from tram.formula.terms import Expansion
-from tram.formula.values import Factor, as_factor, label, look_like_numbers, where
+from tram.formula.values import Factor, as_factor, doubtful_levels, fitted_codes, label, look_like_numbers
 
 
 @dataclass(frozen=True)
@@ -40,15 +40,18 @@ class Variable:
         labels = tuple(map(label, levels))
         if values.contrasts is None:
             return cls(node, tuple(f"{name}[T.{level}]" for level in labels[1:]), labels)
+        contrasts = values.contrasts
         try:
-            contrasts = (
-                values.contrasts if isinstance(values.contrasts, Contrasts) else CustomContrasts(values.contrasts)
-            )
-            if isinstance(contrasts, TreatmentContrasts) and label(contrasts.base) in labels:
+            if not isinstance(contrasts, Contrasts):
+                contrasts = CustomContrasts(contrasts)
+            elif isinstance(contrasts, TreatmentContrasts) and label(contrasts.base) in labels:
                 contrasts = replace(contrasts, base=label(contrasts.base))
-            coding = contrasts.get_coding_matrix(list(labels))
-        except (ValueError, TypeError, IndexError) as error:
-            raise FormulaError(f"The contrasts of {name} do not suit its levels {listing(labels)}: {error}") from error
+            coding = contrasts.get_coding_matrix(list(labels)).astype(float)
+        except Exception as error:  # formulaic's errors here have no common base
+            raise FormulaError(
+                f"The contrasts of {name} do not suit its levels {listing(labels)} ({error}). "
+                f"Write, for example, C(x, contr.sum) or C(x, Treatment({labels[-1]!r}))."
+            ) from error
         form = contrasts.get_factor_format(labels)
         return cls(
             node, tuple(form.format(name=name, field=each) for each in coding.columns), labels, coding.to_numpy(float)
@@ -64,15 +67,7 @@ class Variable:
         if self.levels == ("False", "True") and not isinstance(values, Factor):
             values = np.where(np.isin(values, (0, 1)), values, np.where(np.isnan(values), -1, 2)).astype(np.intp)
             values = Factor(values, (False, True, "another number"))
-        given = as_factor(values)
-        codes = given.recoded(self.levels).codes
-        if codes.min(initial=0) < 0 and (unseen := (codes < 0) & (given.codes >= 0)).any():
-            raise DataError(
-                f"'{name}' has a level that the model was not fitted on: "
-                f"{listing(map(label, replace(given, codes=given.codes[unseen]).used()))} ({where(index, unseen)}). "
-                f"Fitted levels are {listing(self.levels)}. Recode or drop these rows, or refit with them included."
-            )
-        return codes
+        return fitted_codes(name, as_factor(values), self.levels, index)
 
     def names(self, full: bool) -> tuple[str, ...]:
         return tuple(f"{self.node.label}[{level}]" for level in self.levels or ()) if full else self.columns
@@ -96,6 +91,11 @@ def _check_levels(node: Node, values: Factor, levels: list[Any], n_rows: int) ->
         raise LimitError(
             f"'{name}' has {len(levels):,} levels in {n_rows:,} rows, like an ID; the limit is {limits.COLUMNS:,} "
             "and nine tenths of the rows. Leave it out, group its levels, or give it as cluster=."
+        )
+    if values.guessed and (doubtful := doubtful_levels([label(level) for level in levels])):
+        warn(
+            f"'{name}' has the text {listing(doubtful)}, and each is taken as a level of its own. Set blanks to NaN "
+            f"and unify the spellings, or write factor({node.text}) if this is meant."
         )
 
 
@@ -132,7 +132,7 @@ class Design:
             for member in members:
                 # R's rule: contrasts suffice if the term without this factor is part of an earlier one.
                 rest, is_factor = frozenset(members) - {member}, variables[member].levels is not None
-                covered = not is_factor or (any(rest <= other for other in earlier) if rest else spanned)
+                covered = not is_factor or (any(rest <= other for other in reversed(earlier)) if rest else spanned)
                 spanned |= is_factor and not rest
                 full.append(not covered)
             if all(full):
@@ -145,10 +145,13 @@ class Design:
 
     def _check_size(self) -> None:
         widths = {term.name: prod(map(len, self._name_parts(term))) for term in self.terms}
+        if len(widths) < len(self.terms):
+            names = pd.Index([term.name for term in self.terms])
+            raise FormulaError(f"Two terms would be named {listing(names[names.duplicated()])}. Rename the column.")
         if sum(widths.values()) > limits.COLUMNS:
             raise LimitError(
-                f"The design would have {sum(widths.values()):,} columns, above the limit of {limits.COLUMNS:,}; most come "
-                f"from '{max(widths, key=widths.__getitem__)}'. Group its levels, or use fewer interactions."
+                f"The design would have {sum(widths.values()):,} columns, above the limit of {limits.COLUMNS:,}; most "
+                f"come from '{max(widths, key=widths.__getitem__)}'. Group its levels, or use fewer interactions."
             )
 
     def _name_parts(self, term: Term) -> list[tuple[str, ...]]:

@@ -10,18 +10,19 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from formulaic.transforms.contrasts import ContrastsRegistry, TreatmentContrasts
 from formulaic.transforms.patsy_compat import PATSY_COMPAT_TRANSFORMS
 
 from tram import limits
 from tram.arrays import Array
-from tram.errors import LimitError, listing
+from tram.errors import LimitError, listing, warn
 from tram.formula.values import Factor, as_factor, is_missing, label
 
 
 def numbers(value: Any) -> Any:
     if isinstance(value, Factor | str):
-        raise TypeError("it does arithmetic on text or categories; convert the column with pandas.to_numeric")
+        raise TypeError("it uses text or categories as numbers; convert the column with pandas.to_numeric")
     if getattr(getattr(value, "dtype", None), "kind", "f") not in "fiub":
         return value  # dates and durations have their own arithmetic
     return np.asarray(value, float)
@@ -39,41 +40,51 @@ def _logical(truth: Any, *sources: Any) -> Any:
 
 def _arithmetic(function: Callable[..., Any]) -> Callable[..., Any]:
     def apply(*args: Any) -> Any:
-        result = function(*map(numbers, args))
-        is_column = any(map(_is_column, args))
-        return result if is_column else result.tolist()
+        if not any(map(_is_column, args)):
+            return function(*map(numbers, args)).tolist()
+        if any(isinstance(arg, list) and len(arg) != 1 for arg in args):
+            raise TypeError("it combines a column with several values, which are not recycled; make them a column")
+        operands = [numbers(arg) for arg in args]
+        if any(np.ndim(each) == 2 for each in operands):  # each row of a matrix meets its own row of a column
+            operands = [each[:, None] if np.ndim(each) == 1 else each for each in operands]
+        return function(*operands)
 
     return apply
 
 
 def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     def apply(left: Any, right: Any) -> Any:
-        if isinstance(left, list) or isinstance(right, list):
+        sides = left, right
+        if any(isinstance(side, list) or getattr(side, "ndim", 0) > 1 for side in sides):
             raise TypeError("it compares with several values at once; use %in%")
-        factor = next((side for side in (left, right) if isinstance(side, Factor)), None)
+        factor = next((side for side in sides if isinstance(side, Factor)), None)
         if factor is None:
-            sides = (left, right) if hasattr(left, "dt") else (numbers(left), numbers(right))
-            return _logical(compare(*sides), left, right)
-        if compare not in (operator.eq, operator.ne) and not factor.ordered:
+            dates = any(isinstance(side, pd.Series) for side in sides)
+            return _logical(compare(*(sides if dates else map(numbers, sides))), *sides)
+        ordering = compare not in (operator.eq, operator.ne)
+        if ordering and not factor.ordered:
             raise TypeError("it orders text or categories that have no order; convert the column first")
         positions = []
-        for side in (left, right):
-            if _is_column(side):
-                positions.append(as_factor(side).recoded(factor.levels).codes)
-            elif label(side) in factor.labels:
-                positions.append(np.array(factor.labels.index(label(side))))
-            else:
-                raise ValueError(f"'{label(side)}' is not among the levels {listing(factor.labels)}")
-        return _logical(compare(*positions), left, right)
+        for side in sides:
+            given = as_factor(side) if _is_column(side) else Factor(np.zeros(1, np.intp), (side,))
+            if ordering and (unknown := [name for name in map(label, given.used()) if name not in factor.labels]):
+                raise ValueError(f"{listing(unknown)} is not among the levels {listing(factor.labels)}")
+            positions.append(given.recoded(factor.levels).codes)
+        return _logical(compare(*positions), *sides)
 
     return apply
 
 
 def _member(values: Any, choices: Any) -> Any:
-    choices = choices if isinstance(choices, list) else [choices]
+    choices = combine(choices)
     if isinstance(values, Factor):
         return _logical(values.spread(np.isin(values.labels, [label(each) for each in choices]), False), values)
-    return _logical(np.isin(values, numbers(choices)), values)
+    if isinstance(values, pd.Series):
+        return _logical(values.isin(pd.Series(choices, dtype=values.dtype)), values)
+    return _logical(np.isin(numbers(values), numbers(choices)), values)
+
+
+_either_zero = _arithmetic(lambda left, right: (left == 0) | (right == 0))
 
 
 def _not(value: Any) -> Any:
@@ -82,11 +93,13 @@ def _not(value: Any) -> Any:
 
 def _and(left: Any, right: Any) -> Any:
     # FALSE & NA is FALSE.
-    false = (numbers(left) == 0) | (numbers(right) == 0)
-    return _logical(~false, np.where(false, 0, numbers(left) + numbers(right)))
+    false = _either_zero(left, right)
+    return _logical(np.logical_not(false), np.where(false, 0, OPERATORS["*"](left, right)))
 
 
 def seq(start: float, to: float, by: float | None = None, length_out: int | None = None) -> list[float]:
+    if _is_column(start) or _is_column(to):
+        raise TypeError("inside a function ':' makes a sequence; use * or interaction() for columns")
     step = by or (1 if to >= start else -1)
     count = length_out or int((to - start) / step + 1e-10) + 1
     if count > limits.COLUMNS:
@@ -97,33 +110,45 @@ def seq(start: float, to: float, by: float | None = None, length_out: int | None
 def combine(*parts: Any) -> list[Any]:
     if any(map(_is_column, parts)):
         raise TypeError("c() and lists join constants, not columns")
+    if len(parts) > 1 and sum(len(part) for part in parts if isinstance(part, list)) > limits.COLUMNS:
+        raise LimitError(f"c() may join at most {limits.COLUMNS:,} values")
     return [item for part in parts for item in (part if isinstance(part, list) else [part])]
 
 
 def ifelse(test: Any, yes: Any, no: Any) -> Any:
+    if isinstance(yes, list) or isinstance(no, list):
+        raise TypeError("each choice must be one value or a column")
     test = numbers(test)
     if not any(isinstance(side, Factor | str) for side in (yes, no)):
-        return np.where(np.isnan(test), np.nan, np.where(test != 0, numbers(yes), numbers(no)))
+        return _arithmetic(lambda test, *sides: np.where(np.isnan(test), np.nan, np.where(test, *sides)))(test, yes, no)
     yes, no = (
         side.spread(np.array(side.levels, object), None) if isinstance(side, Factor) else side for side in (yes, no)
     )
     chosen = np.where(test != 0, np.asarray(yes, object), np.asarray(no, object))
-    return as_factor(np.where(np.isnan(test), None, chosen))  # type: ignore[call-overload]
+    chosen[np.isnan(test)] = None
+    return as_factor(chosen)
 
 
 def factor(x: Any, levels: Any = None, labels: Any = None, ordered: bool | None = None) -> Factor:
     made = as_factor(x)
     if levels is not None:
-        made = made.recoded(combine(levels))
+        levels = combine(levels)
+        known = set(map(label, levels))
+        if len(known) < len(levels):
+            raise ValueError("the levels must differ")
+        if others := [name for name in map(label, made.used()) if name not in known]:
+            warn(f"The values {listing(others)} are not among levels={levels}, so they become missing.")
+        made = made.recoded(levels)
     if labels is not None:
+        labels = combine(labels)
         if len(labels) != len(made.levels):
-            raise ValueError("give levels=, and one label for each level")
+            raise ValueError(f"it needs one label for each of the levels {listing(made.labels)}")
         made = replace(made, levels=tuple(labels)).recoded(list(dict.fromkeys(labels)))
     return made if ordered is None else replace(made, ordered=bool(ordered))
 
 
 def relevel(x: Any, ref: Any) -> Factor:
-    made = as_factor(x)
+    made = replace(as_factor(x), ordered=False)
     if label(ref) not in made.labels:
         raise ValueError(f"the reference '{label(ref)}' is not among the levels {listing(made.labels)}")
     return made.recoded(sorted(made.levels, key=lambda level: label(level) != label(ref)))
@@ -141,11 +166,20 @@ def interaction(*factors: Any, sep: str = ".", drop: bool = True) -> Factor:
 
 
 def categorical(data: Any, contrasts: Any = None, levels: Any = None) -> Factor:
+    if isinstance(contrasts, str):
+        contrasts = CONTRASTS.get(contrasts, contrasts)
     return replace(factor(data, levels), contrasts=contrasts() if isinstance(contrasts, type) else contrasts)
 
 
+def _logarithm(x: Array, base: Array) -> Array:
+    return np.log(x) / np.log(base)
+
+
 def as_numeric(x: Any) -> Array:
-    """Text is read as numbers; categories give their positions from 1, as in R."""
+    """Text is read as numbers; as in R, categories give their positions from 1, and dates count days from 1970."""
+    if isinstance(x, pd.Series):
+        elapsed = x if x.dtype.kind == "m" else pd.to_datetime(x, utc=True) - pd.Timestamp(0, tz="UTC")
+        return (elapsed.dt.total_seconds() / 86400).to_numpy(float, na_value=np.nan)
     if not isinstance(x, Factor):
         return numbers(x)
     return x.spread(np.array(x.levels, float) if x.guessed else np.arange(1.0, len(x.levels) + 1), np.nan)
@@ -186,7 +220,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     },
     **CONTRASTS,
     "Treatment": PATSY_COMPAT_TRANSFORMS["Treatment"],
-    "log": lambda x, base=None: _arithmetic(np.log)(x) if base is None else np.log(numbers(x)) / np.log(base),
+    "log": lambda x, base=None: _arithmetic(np.log)(x) if base is None else _arithmetic(_logarithm)(x, base),
     "ceiling": _arithmetic(np.ceil),
     "asinh": _arithmetic(np.arcsinh),
     "round": lambda x, digits=0: np.round(numbers(x), int(digits)),
@@ -198,12 +232,14 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "c": combine,
     "seq": seq,
     "ifelse": ifelse,
+    "np.where": ifelse,  # numpy's own would take a missing condition for true
     "is.na": is_missing,
     "as.numeric": as_numeric,
     "as.integer": lambda x: np.trunc(as_numeric(x)),
     "as.character": lambda x: replace(as_factor(x), guessed=True),
     "factor": factor,
     "as.factor": factor,
+    "droplevels": factor,
     "ordered": lambda x, levels=None, labels=None: factor(x, levels, labels, True),
     "as.ordered": lambda x: factor(x, ordered=True),
     "relevel": relevel,

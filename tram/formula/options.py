@@ -10,14 +10,17 @@ from tram.arrays import Array
 from tram.errors import DataError
 from tram.formula.scope import Scope
 from tram.formula.syntax import Node, column, parse
-from tram.formula.values import Factor, as_factor, from_pandas, where
+from tram.formula.values import as_factor, from_pandas, where
 
 
 def as_node(given: Any, data: pd.DataFrame) -> Node | None:
     """The expression that an option spells, if it is text."""
     if not isinstance(given, str):
         return None
-    return column(given) if given in data.columns else parse(given)
+    if given in data.columns:
+        return column(given)
+    node = parse(given)
+    return node.args[0] if (node.kind, node.value) == ("unary", "~") else node  # R writes cluster = ~ id
 
 
 def describe(option: str, given: Any) -> str:
@@ -26,9 +29,10 @@ def describe(option: str, given: Any) -> str:
 
 def row_values(option: str, given: Any, data: pd.DataFrame, env: Mapping[str, Any]) -> Any:
     """An option's value for every row of ``data``. A Series is aligned by label."""
+    if option == "subset" and isinstance(given, str) and given not in data.columns:
+        return Scope(data, env).variable(parse(given, condition=True))
     if (node := as_node(given, data)) is not None:
-        scope = Scope(data, env)
-        return as_factor(scope.series(given)) if option == "cluster" and given in data.columns else scope.variable(node)
+        return _clusters(node, Scope(data, env)) if option == "cluster" else Scope(data, env).variable(node)
     if isinstance(given, pd.Series) and not given.index.equals(data.index):
         if not given.index.is_unique or not data.index.isin(given.index).all():
             raise DataError(
@@ -41,8 +45,16 @@ def row_values(option: str, given: Any, data: pd.DataFrame, env: Mapping[str, An
             f"{option} has the shape {np.shape(given)}, but the data have {len(data):,} rows. "
             "Give a column's name, or one value for each row."
         )
-    series = given if isinstance(given, pd.Series | pd.Categorical) else np.array(given)
+    series = given if isinstance(given, pd.Series | pd.Categorical | np.ma.MaskedArray) else np.array(given)
     return as_factor(pd.Series(series)) if option == "cluster" else from_pandas(pd.Series(series), option)
+
+
+def _clusters(node: Node, scope: Scope) -> Any:
+    if node.kind == "name" and node.value in scope.data.columns:
+        return as_factor(scope.series(node.value))  # as stored: long IDs would merge as floats
+    if node.kind == "sum":
+        raise DataError(f"cluster takes one variable, not {node.text}. For combinations write interaction(a, b).")
+    return scope.variable(node)
 
 
 def row_numbers(option: str, given: Any, data: pd.DataFrame, env: Mapping[str, Any], used: Array) -> Array:
@@ -63,6 +75,6 @@ def subset_mask(subset: Any, data: pd.DataFrame, env: Mapping[str, Any]) -> Arra
     if subset is None:
         return np.ones(len(data), bool)
     values = row_values("subset", subset, data, env)
-    if isinstance(values, Factor) or not np.isin(np.nan_to_num(values), (0, 1)).all():
+    if not isinstance(values, np.ndarray) or values.ndim != 1 or not np.isin(np.nan_to_num(values), (0, 1)).all():
         raise DataError(f"{describe('subset', subset)} must be true or false for each row, as in subset='age > 50'.")
     return values == 1

@@ -9,7 +9,7 @@ from tram.arrays import Array, Response
 from tram.errors import DataError, FormulaError, choose, listing
 from tram.formula.scope import Scope
 from tram.formula.syntax import Node
-from tram.formula.values import Factor, label, where
+from tram.formula.values import Factor, fitted_codes, is_missing, label, where
 
 
 @dataclass(frozen=True)
@@ -48,37 +48,48 @@ class _Reader:
     def __init__(self, node: Node, scope: Scope) -> None:
         self.node, self.scope = node, scope
         self.factor: Factor | None = None
+        self.numeric: Node | None = None  # a part that was read as numbers
+        self.keeps_unused = False
 
     def refuse(self, rows: Array, problem: str, remedy: str) -> None:
         if rows.any():
             raise DataError(f"{problem} ({where(self.scope.index, rows)}). {remedy}")
 
     def numbers(self, node: Node, finite: bool = False, categorical: bool = False) -> Array:
-        constant = not any(name in self.scope.data.columns for name in node.names()) and node.kind != "name"
-        values = self.scope.value(node) if constant and not finite else self.scope.variable(node)
+        # A limit may be one number for all rows. In Surv(), a bare name is more likely a column that is not there.
+        strict = finite or (node.kind == "name" and self.node.function == "Surv")
+        values = None if strict else self.scope.value(node)
+        if not isinstance(values, int | float):
+            values = self.scope.variable(node)
         if isinstance(values, Factor):
             if not categorical:
                 raise DataError(f"'{node.label}' must be numeric, but holds text or categories. Use pandas.to_numeric.")
             return self.positions(node, values)
         if np.ndim(values) > 1 and np.shape(values)[1] != 1:
             raise DataError(f"The response '{node.label}' has several columns. For a joint model use tram.Mmlt.")
-        if finite and values.dtype == bool and categorical:
+        if finite and categorical and isinstance(values, np.ndarray) and values.dtype == bool:
             return self.positions(node, Factor(values.astype(np.intp), (False, True), ordered=True))
         values = np.array(np.broadcast_to(np.ravel(values), len(self.scope.index)), float)
+        if categorical and np.isfinite(values).any():
+            self.numeric = node
         if finite:
             self.refuse(np.isinf(values), f"'{node.label}' is infinite", "Drop these rows, or declare them censored.")
         return values
 
     def positions(self, node: Node, values: Factor) -> Array:
         """Codes among the levels that occurred in the fit. Those that only limit intervals count too."""
-        interval = self.node.function == "R" and len(self.node.args) > 2 and "cleft" in self.node.keywords
-        levels = self.scope.remember("response levels", lambda: values.levels if interval else tuple(values.used()))
-        coded = values.recoded(levels)
-        unseen = (coded.codes < 0) & (values.codes >= 0)
-        fitted = f"Fitted levels are {listing(map(label, levels))}."
-        self.refuse(unseen, f"'{node.label}' has a level that the model was not fitted on", fitted)
-        self.factor = replace(coded, codes=np.empty(0, np.intp))
-        return np.where(coded.codes < 0, np.nan, coded.codes)
+        levels = self.scope.remember(
+            "response levels", lambda: values.levels if self.keeps_unused else tuple(values.used())
+        )
+        codes = fitted_codes(node.label, values, levels, self.scope.index)
+        self.factor = replace(values, codes=np.empty(0, np.intp), levels=tuple(levels))
+        return np.where(codes < 0, np.nan, codes)
+
+    def status_coding(self, node: Node, values: Array) -> int:
+        """The code of a censored row. All rows tell it: a subset of a 1/2 status may hold only ones."""
+        if self.scope.rows is not None and values.dtype != bool:
+            values = Scope(self.scope.data, self.scope.env).variable(node)
+        return int((values == 2).any() and not (values == 0).any())
 
     def events(self, node: Node) -> Array:
         """1 for an event, 0 for a censored row. The coding of the fitted rows holds for new ones."""
@@ -88,15 +99,17 @@ class _Reader:
                 f"The status '{node.label}' has the levels {listing(values.labels)}. Say which is the event, as in "
                 f"{node.text} == {values.labels[-1]!r}; for competing events use tram.Compris."
             )
+        if values.ndim != 1:
+            raise DataError(f"The status '{node.label}' must be one column.")
+        censored = self.scope.remember("status coding", lambda: self.status_coding(node, values))
         if values.dtype == bool:
             return values.astype(float)
-        censored = self.scope.remember("status coding", lambda: int((values == 2).any() and not (values == 0).any()))
         events = values - censored
         wrong = (events != 0) & (events != 1) & ~np.isnan(events)
         if wrong.any():
             found = listing(map(label, np.unique(values[~np.isnan(values)])))
             coding = f"{censored}/{censored + 1} as in the fit" if not self.scope.learning else "0/1, 1/2 or boolean"
-            remedy = f"Say which is the event, as in {node.text} == 1."
+            remedy = f"Say which is the event, as in {node.text} == 1; for the end of an interval add type='interval2'."
             self.refuse(wrong, f"The status '{node.label}' must be {coding}, but holds {found}", remedy)
         return events
 
@@ -114,8 +127,8 @@ class _Reader:
             return Observed(self.interval(time, time2), time.label, survival=True)
         stop = time2 if kind == "counting" and time2 is not None else time
         times, status = self.numbers(stop, finite=True), event or time2
-        if kind == "interval":
-            return Observed(self.coded_interval(times, time, time2, event), time.label, survival=True)  # type: ignore[arg-type]
+        if kind == "interval" and time2 is not None and event is not None:
+            return Observed(self.coded_interval(times, time, time2, event), time.label, survival=True)
         events = np.ones(len(times)) if status is None else self.events(status)
         times[np.isnan(events)] = np.nan
         entry = None
@@ -137,11 +150,18 @@ class _Reader:
         self.refuse(lower > upper, f"'{time.label}' is above '{time2.label}'", "Swap or correct them.")
         return Response(lower, np.where(np.isnan(lower), np.nan, upper))
 
+    def end(self, node: Node) -> Array:
+        values = self.numbers(node, categorical=self.node.function == "R")
+        if any(part in self.scope.undefined for part in node.walk()):  # log(-1) is a mistake, and no open end
+            gaps = [is_missing(self.scope.column(name)) for name in node.names() if name in self.scope.data.columns]
+            self.refuse(np.isnan(values) & ~np.any(gaps, axis=0), f"'{node.label}' is not a number", "Correct it.")
+        return values
+
     def ends(self, low: Node | None, high: Node | None) -> tuple[Array, Array]:
         """The two ends of an interval, of which a missing one is open."""
         ends = []
         for node, open_end in ((low, -np.inf), (high, np.inf)):
-            values = np.full(len(self.scope.index), np.nan) if node is None else self.numbers(node, categorical=True)
+            values = np.full(len(self.scope.index), np.nan) if node is None else self.end(node)
             ends.append(np.where(np.isfinite(values), values, open_end))
         if low is not None and high is not None:
             self.refuse(ends[0] > ends[1], f"'{low.label}' is above '{high.label}'", "Swap or correct them.")
@@ -167,8 +187,11 @@ class _Reader:
         named = object or cleft or cright
         if named is None:
             raise FormulaError(f"{self.node.text} names no response. {self.general.__doc__}")
+        self.keeps_unused = cleft is not None or cright is not None
         if object is not None and object.function == "Surv":
             observed = read_response(object, self.scope)
+            if cleft or cright or (tleft and observed.response.truncated):
+                raise FormulaError(f"{self.node.text} gives the censoring or the entry twice. Leave it to Surv().")
         elif object is not None:
             y = self.numbers(object, finite=True, categorical=True)
             observed = Observed(Response(y, y), object.label)
@@ -181,10 +204,19 @@ class _Reader:
             observed = Observed(response, named.label)
         if tleft is not None or tright is not None:
             observed = replace(observed, response=self.truncated(observed, tleft, tright))
-        ordered, interval = (
-            flag is not None and self.scope.value(flag) is True for flag in (as_R_ordered, as_R_interval)
-        )
+        if self.factor is not None and (numeric := self.numeric or (named if observed.survival else None)):
+            raise DataError(
+                f"{self.node.text} mixes the numbers '{numeric.label}' with text or categories "
+                f"({listing(self.factor.labels, 3)}). Convert those with pandas.to_numeric."
+            )
+        ordered, interval = self.flag(as_R_ordered), self.flag(as_R_interval)
         return replace(observed, factor=self.factor, as_ordered=ordered, as_interval=interval)
+
+    def flag(self, node: Node | None) -> bool:
+        value = False if node is None else self.scope.value(node)
+        if not isinstance(value, int) or value not in (0, 1):
+            raise FormulaError(f"In {self.node.text}, as.R.ordered and as.R.interval must be TRUE or FALSE.")
+        return bool(value)
 
     def truncated(self, observed: Observed, tleft: Node | None, tright: Node | None) -> Response:
         entry, cutoff = self.ends(tleft, tright)

@@ -5,22 +5,33 @@ from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import reduce
+from inspect import isfunction
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from formulaic.transforms import TRANSFORMS as FORMULAIC_TRANSFORMS
 
+from tram import limits
 from tram.arrays import Array
-from tram.errors import DataError, FormulaError, LimitError, listing, suggestion, user_frame
+from tram.errors import DataError, FormulaError, LimitError, listing, suggestion, user_frame, warn
 from tram.formula.functions import CONSTANTS, FUNCTIONS, OPERATORS, PREFIXES, numbers
-from tram.formula.syntax import Node
+from tram.formula.syntax import Node, column
 from tram.formula.transforms import TRANSFORMS, Constant, Summary
-from tram.formula.values import Factor, as_factor, from_pandas, is_missing, label, where
+from tram.formula.values import Factor, as_factor, fitted_codes, from_pandas, is_missing, label, where
 
+_TABULAR = np.ndarray | pd.Series | pd.DataFrame | pd.Categorical | pd.Index
 _FORMULAIC_SPLINES = ("cr", "cs", "cc")
-_OWN = {*FUNCTIONS, *TRANSFORMS, *_FORMULAIC_SPLINES, "Q", "Surv", "R"}
-_HARMLESS_NUMPY = ("where", "clip", "round", "mean", "median", "std", "min", "max")
+_OWN = {*FUNCTIONS, *TRANSFORMS, *_FORMULAIC_SPLINES, "Surv", "R"}
+_HARMLESS_NUMPY = ("clip", "round", "mean", "median", "std", "min", "max")
+_MAKE_FACTORS = ("factor", "as.factor", "ordered", "as.ordered", "relevel", "interaction", "C", "as.character")
+_ELSEWHERE = {
+    "strata": "Strata follow the response: 'Surv(time, event) | g ~ x'.",
+    "cluster": "Give clusters as an option: cluster='id'.",
+    "frailty": "Use the option frailty=, or tram.Mtram for shared effects.",
+    "tt": "Let an effect vary with time by making it a stratum: 'Surv(time, event) | x ~ 1'.",
+    **dict.fromkeys(["s", "pspline", "rcs"], "For a smooth effect write ns(x, df=4)."),
+}
 
 
 @dataclass
@@ -101,13 +112,15 @@ class Scope:
             raise DataError(
                 f"'{node.label}' has the type {values.dtype}. Convert it to numbers first, such as days from a start."
             )
-        if not isinstance(values, Factor | np.ndarray) or np.shape(getattr(values, "codes", values))[:1] != (
-            len(self.index),
-        ):
+        if not self._has_rows(values):
             if node.kind == "name":
                 raise _unknown_column(node.value, self.data.columns)
             raise FormulaError(f"{node.text} does not have one value for each row. Build it from columns.")
-        return values
+        return values if isinstance(values, Factor) or values.ndim == 1 else np.asarray(values, float)
+
+    def _has_rows(self, values: Any) -> bool:
+        is_column = isinstance(values, Factor) or (isinstance(values, np.ndarray | pd.Series) and values.ndim in (1, 2))
+        return is_column and len(values) == len(self.index)
 
     def value(self, node: Node) -> Any:
         try:
@@ -139,9 +152,10 @@ class Scope:
 
     def _as_fitted(self, name: str, values: Any, fitted: Factor | None) -> Any:
         if fitted is not None:
-            values, known = as_factor(values), set(fitted.labels)
-            levels = [*fitted.levels, *(level for level in values.levels if label(level) not in known)]
-            return replace(values.recoded(levels), ordered=fitted.ordered, guessed=fitted.guessed)
+            values = as_factor(values)
+            if fitted.ordered:  # a new level has no place in the order
+                fitted_codes(name, values, fitted.levels, self.index)
+            return replace(values.extending(fitted.levels), ordered=fitted.ordered, guessed=fitted.guessed)
         if not isinstance(values, Factor):
             return values
         if any(isinstance(level, str) for level in values.used()):
@@ -156,8 +170,10 @@ class Scope:
         if node.kind == "call":
             return self._call(node)
         if node.kind in ("attribute", "index"):
-            return self._from_python(self._python(node), node)
+            return self._foreign(node)
         args = [self._value(arg) for arg in node.args]
+        if self.learning and node.kind == "binary" and node.value in ("==", "!=", "%in%"):
+            self._check_compared_levels(node, *args)
         if node.kind == "sum":
             return reduce(
                 lambda total, part: OPERATORS[part[0]](total, part[1]), zip(node.value[1:], args[1:]), args[0]
@@ -166,9 +182,19 @@ class Scope:
             return args if all(isinstance(arg, list) for arg in args) else FUNCTIONS["c"](*args)
         return args[0] if node.kind == "group" else (PREFIXES if node.kind == "unary" else OPERATORS)[node.value](*args)
 
+    def _check_compared_levels(self, node: Node, values: Any, compared: Any) -> None:
+        """A misspelt level would match nothing, without a word."""
+        if not isinstance(values, Factor) or not isinstance(compared, str | int | float | list):
+            return
+        if self.rows is not None and node.args[0].kind == "name" and node.args[0].value in self.data.columns:
+            values = as_factor(self.data[node.args[0].value])
+        wanted, known = set(map(label, compared if isinstance(compared, list) else [compared])), values.labels
+        if absent := sorted(wanted.difference(known)):
+            warn(f"In {node.text}, no row has the level {listing(absent)}. The levels are {listing(known)}.")
+
     def _name(self, name: str) -> Any:
         if name in self.data.columns and (
-            self.learning or name in self.memory.columns or name not in {**CONSTANTS, **self.env}
+            self.learning or name in self.memory.columns or not (name in CONSTANTS or name in self.env)
         ):
             return self.column(name)
         if name in self.memory.columns:
@@ -177,24 +203,29 @@ class Scope:
             )
         if name in CONSTANTS:
             return CONSTANTS[name]
+        if self._owner(name):
+            return self._foreign(column(name))
         found = self._outside(name, _unknown_column(name, self.data.columns))
-        if np.shape(found)[:1] == (len(self.data),) and not isinstance(found, list | tuple) and not self._owner(name):
+        if self.learning and isinstance(found, _TABULAR) and found.shape[:1] == (len(self.data),):
             raise FormulaError(f"'{name}' is a variable of yours, but no column. Add it with data.assign().")
-        return self._from_python(found, Node("name", name, name))
+        if (constant := _as_constant(found)) is not found and name.lstrip("@") in self.captured:
+            self.captured[name.lstrip("@")] = constant  # a copy, which later edits cannot reach
+        return constant
 
     def _owner(self, dotted: str) -> str | None:
         """The column of which ``dotted`` names an attribute, as in ``x.clip``."""
         parts = dotted.split(".")
-        return next(
-            (name for n in range(len(parts) - 1, 0, -1) if (name := ".".join(parts[:n])) in self.data.columns), None
-        )
+        starts = (".".join(parts[:n]) for n in range(len(parts) - 1, 0, -1))
+        columns = self.data.columns if self.learning else self.memory.columns
+        return None if dotted in self.env else next((name for name in starts if name in columns), None)
 
     def _outside(self, dotted: str, unknown: Exception) -> Any:
-        """An object of numpy's or of the caller's, or an attribute of a column."""
+        """An object of numpy's or of the caller's, or an attribute of a column. ``@`` marks the caller's."""
+        owner, dotted = self._owner(dotted), dotted.lstrip("@")
         root, *path = dotted.split(".")
         try:
-            if dotted not in self.env and (owner := self._owner(dotted)):
-                return reduce(getattr, dotted[len(owner) + 1 :].split("."), self._python(Node("name", owner, owner)))
+            if owner:
+                return reduce(getattr, dotted[len(owner) + 1 :].split("."), self._python(column(owner)))
             if root == "np":
                 return reduce(getattr, path, np)
             self.captured[dotted] = self.env[dotted] if dotted in self.env else reduce(getattr, path, self.env[root])
@@ -202,49 +233,77 @@ class Scope:
             raise unknown from None
         return self.captured[dotted]
 
+    def _is_redefined(self, name: str) -> bool:
+        """Whether the caller wrote a function of this name. One that is merely imported does not hide ours."""
+        found = self.env.get(name)
+        return isfunction(found) and self.env.get("__name__", found.__module__) == found.__module__
+
     def _call(self, node: Node) -> Any:
-        name = node.function
+        name = node.function or ""
         if name in ("Surv", "R"):
             raise FormulaError(
                 f"{name}() must be the whole response. Transform its arguments instead: Surv(log(time), event)."
             )
-        if name not in _OWN:
-            return self._foreign_call(node)
-        args, named = self.arguments(node, self._value)
-        if name == "Q":
-            return self._name(*args)
-        if name in FUNCTIONS:
-            if name in ("relevel", "as.numeric", "as.integer", "factor") and args and node.args[1].kind != "name":
-                args[0] = self._with_fitted_levels(node, args[0])
-            elif name in ("relevel", "factor") and args:
-                args[0] = self._with_fitted_levels(node, as_factor(args[0]))
-            return FUNCTIONS[str(name)](*args, **named)
-        x = numbers(args[0] if args else named.pop("x"))
+        if name not in _OWN or self._is_redefined(name):
+            return self._foreign(node)
+        if name in _MAKE_FACTORS:
+            args, named = self.arguments(node, self._categories)
+        else:
+            args, named = self.arguments(node, self._value)
+        if name not in FUNCTIONS:
+            return self._transform(node, numbers(args.pop(0) if args else named.pop("x")), args, named)
+        if args and name in ("relevel", "factor", "ordered", "as.numeric", "as.integer"):
+            args[0] = self._with_fitted_levels(node, args[0], bool(args[1:] or named))
+        return FUNCTIONS[name](*args, **named)
+
+    def _transform(self, node: Node, x: Any, args: list[Any], named: dict[str, Any]) -> Any:
+        name = str(node.function)
         if x.ndim == 2 and x.shape[1] == 1:
             x = x[:, 0]
-        if x.shape != (len(self.index),):
-            raise TypeError("its first argument must be one column")
+        if x.shape != (len(self.index),) or isinstance(x, pd.Series):
+            raise TypeError("its first argument must be one column of numbers")
         if name in _FORMULAIC_SPLINES:
-            columns = FORMULAIC_TRANSFORMS[name](x, *args[1:], _state=self.remember(node.text, dict), **named)
+            if max(named.get("df") or 0, *args[:1], np.size(named.get("knots", 0))) > limits.ORDER:
+                raise LimitError(f"df is above the limit of {limits.ORDER}; 3 to 10 is usual")
+            columns = FORMULAIC_TRANSFORMS[name](x, *args, _state=self.remember(node.text, dict), **named)
             return np.column_stack(list(columns.values()))
-        if is_missing(x).all() and self.learning:
+        if self.learning and is_missing(x).all():
             return x
-        return self.remember(
-            node.text, lambda: TRANSFORMS[str(name)](self.summarize(node.args[1], x), *args[1:], **named)
-        ).apply(x)
+        source = next(arg for key, arg in zip(node.keywords, node.args[1:]) if key in (None, "x"))
+        return self.remember(node.text, lambda: TRANSFORMS[name](self.summarize(source, x), *args, **named)).apply(x)
 
-    def _with_fitted_levels(self, node: Node, values: Any) -> Any:
-        """For functions that go by a level's position, which new data must not change."""
-        if not isinstance(values, Factor):
+    def _categories(self, node: Node) -> Any:
+        """A value from which a factor is made. Booleans keep their names when gaps have made them numbers."""
+        values, key = self._value(node), f"{node.text} is boolean"
+        if not isinstance(values, np.ndarray) or values.ndim != 1:
             return values
-        levels = self.remember(f"levels of {node.args[1].text}", lambda: values.levels)
-        known = {label(level) for level in levels}
-        return values.recoded([*levels, *(level for level in values.levels if label(level) not in known)])
+        if values.dtype == bool:
+            self.memory.calls.update({key: True} if self.learning else {})
+        elif key in self.memory.calls:
+            made = as_factor(values)
+            return replace(made, levels=tuple(bool(each) if each in (0, 1) else each for each in made.levels))
+        return values
+
+    def _with_fitted_levels(self, node: Node, values: Any, has_options: bool) -> Any:
+        """For functions that go by a level's position, which new data must not change."""
+        counts = node.function in ("as.numeric", "as.integer")
+        if not (isinstance(values, Factor) and not values.guessed if counts else has_options):
+            return values
+        values, source = as_factor(values), node.args[1 + node.keywords.index(None)]
+        levels = self.remember(f"levels of {source.text}", lambda: values.levels)
+        if not self.learning:
+            fitted_codes(source.label, values, levels, self.index)
+        return values.recoded(levels)
 
     @staticmethod
-    def arguments(node: Node, evaluate: Callable[[Node], Any]) -> tuple[list[Any], dict[str, Any]]:
+    def arguments(
+        node: Node, evaluate: Callable[[Node], Any], respell: bool = True
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """With ``respell``, R's names of arguments become Python's."""
         given = list(zip(node.keywords, node.args[1:]))
-        named = {("start" if key == "from" else key.replace(".", "_")): evaluate(arg) for key, arg in given if key}
+        named = {key: evaluate(arg) for key, arg in given if key}
+        if respell:
+            named = {"start" if key == "from" else key.replace(".", "_"): value for key, value in named.items()}
         return [evaluate(arg) for key, arg in given if not key], named
 
     def _python(self, node: Node) -> Any:
@@ -252,16 +311,17 @@ class Scope:
         if node.kind == "attribute":
             return getattr(self._python(node.args[0]), node.value)
         if node.kind == "index":
+            if node.args[0].function in _OWN:
+                raise TypeError("R counts from 1 and Python from 0, so [] is not used here; ask for the one value")
             return reduce(lambda whole, key: whole[self._python(key)], node.args[1:], self._python(node.args[0]))
         values = self._value(node)
         if isinstance(values, Factor):
             series = values.to_series()
             return series.astype(object) if values.guessed else series
-        if isinstance(values, pd.Series):
-            return values.reset_index(drop=True)
         return pd.Series(values, copy=True) if isinstance(values, np.ndarray) and values.ndim == 1 else values
 
-    def _foreign_call(self, node: Node) -> Any:
+    def _foreign(self, node: Node) -> Any:
+        """Python code that is not ours: a call, an attribute or an index. What it makes of many rows is remembered."""
         if node.text in self.memory.calls:
             return self.memory.calls[node.text].value
         if node.text in self.memory.entangled and not self.learning:
@@ -270,39 +330,65 @@ class Scope:
                 "Compute it as a column, or use scale(), poly(), ns() or cut(), which remember the fitted rows."
             )
         result = self._run(node)
-        if self.learning and not isinstance(result, Factor | np.ndarray | pd.Series):
-            if set(node.names()) & set(self.data.columns) or self._owner(node.function or ""):
-                self.memory.calls[node.text] = Constant(result)
-        elif self.learning and not is_listed(node.function or "") and not self._is_row_wise(node, result):
-            self.memory.entangled.append(node.text)
+        if not self.learning:
+            return result
+        if self._has_rows(result):
+            if not is_listed(node.function or "") and not self._is_row_wise(node, result):
+                self.memory.entangled.append(node.text)
+        elif isinstance(result, int | float | list) or any(name in self.data.columns for name in node.names()):
+            if isinstance(result, float | list) and np.any(pd.isna(result)):  # np.median() and the like, given gaps
+                gaps = [is_missing(self.column(name)) for name in node.names() if name in self.data.columns]
+                result = self._part(np.flatnonzero(~np.any(gaps, axis=0)))._run(node) if gaps else result
+            self.memory.calls[node.text] = Constant(result)
         return result
 
     def _run(self, node: Node) -> Any:
-        name = node.function
-        unknown = FormulaError(f"There is no function {name}().{suggestion(name, _OWN)} To multiply, write *.")
-        function = self._python(node.args[0]) if name is None else self._outside(name, unknown)
-        args, named = self.arguments(node, self._python)
+        if node.kind == "name":
+            return self._from_python(self._outside(node.value, _unknown_column(node.value, self.data.columns)), node)
+        if node.kind != "call":
+            return self._from_python(self._python(node), node)
+        if (name := node.function) is None:
+            function = self._python(node.args[0])
+        else:
+            advice = _ELSEWHERE.get(name) or f"{suggestion(name, _OWN)} To multiply, write *.".lstrip()
+            if not callable(function := self._outside(name, FormulaError(f"There is no function {name}(). {advice}"))):
+                raise TypeError(f"'{name}' is not a function")
+        args, named = self.arguments(node, self._python, respell=False)
         return self._from_python(function(*args, **named), node)
 
+    def _part(self, positions: Array) -> "Scope":
+        return Scope(self.data, self.env, self.memory, positions if self.rows is None else self.rows[positions])
+
     def _is_row_wise(self, node: Node, result: Any) -> bool:
-        """Whether a few rows, on their own, give what they gave among all."""
-        some = np.arange(len(self.index))[::-1][:: max(len(self.index) // 7, 2)]
-        part = Scope(self.data, self.env, self.memory, some if self.rows is None else self.rows[some])
-        try:
-            alone = part._run(node)
-            if isinstance(result, Factor):
-                return np.array_equal(alone.recoded(result.levels).codes, result.codes[some])
-            return isinstance(result, pd.Series) or np.allclose(alone, result[some], rtol=1e-9, atol=0, equal_nan=True)
-        except Exception:
-            return False
+        """Whether a few rows, and each extreme one, give on their own what they gave among all."""
+        if isinstance(result, pd.Series):
+            return True
+        sizes = result.codes if isinstance(result, Factor) else np.nan_to_num(result.reshape(len(result), -1)[:, 0])
+        spaced = np.arange(len(sizes))[::-1][:: max(len(sizes) // 7, 2)]
+        for some in (spaced, np.array([sizes.argmin()]), np.array([sizes.argmax()])):
+            try:
+                alone = self._part(some)._run(node)
+                if isinstance(result, Factor):
+                    same = np.array_equal(as_factor(alone).recoded(result.levels).codes, result.codes[some])
+                else:
+                    same = np.allclose(alone, result[some], rtol=1e-9, atol=0, equal_nan=True)
+            except Exception:
+                same = False
+            if not same:
+                return False
+        return True
 
     def _from_python(self, value: Any, node: Node) -> Any:
-        if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and not value.ndim):
-            return value.item()
-        if isinstance(value, tuple | range):
-            return list(value)
-        if not isinstance(value, np.ndarray | pd.Series | pd.DataFrame | pd.Categorical | pd.Index):
+        tabular = isinstance(value, _TABULAR | list)
+        if not tabular or (isinstance(value, np.ndarray) and not value.ndim) or len(value) != len(self.index):
+            return _as_constant(value)
+        if isinstance(value, list) and not any(name in self.data.columns for name in node.names()):
             return value
-        if len(value) != len(self.index):
-            return np.asarray(value).tolist()
-        return np.asarray(value, float) if value.ndim == 2 else from_pandas(pd.Series(value), node.label)
+        return np.asarray(value, float) if np.ndim(value) == 2 else from_pandas(pd.Series(value), node.label)
+
+
+def _as_constant(value: Any) -> Any:
+    """Numbers and short vectors as Python's own numbers and lists."""
+    if isinstance(value, np.generic | _TABULAR):
+        return np.asarray(value).tolist()
+    return list(value) if isinstance(value, list | tuple | range | set | frozenset) else value

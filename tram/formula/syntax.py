@@ -13,9 +13,9 @@ from tram import limits
 from tram.errors import FormulaError, LimitError
 
 _TOKEN = re.compile(
-    r"""\s*(?:
-        (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?L?(?![\w.]))
-      | (?P<name>(?:[^\W\d]|\.)[\w.]*)
+    r"""\s*+(?:
+        (?P<number>(?>[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?L?(?![\w.]))
+      | (?:(?:base|stats|splines|survival|mlt)::)?(?P<name>(?:@?[^\W\d]|\.)[\w.]*)
       | (?P<quoted>`(?:[^`\\]|\\.)+`)
       | (?P<string>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
       | (?P<symbol>%in%|%%|%/%|\*\*|//|[<>=!]=|&&|\|\||[-+*/^:~|&!<>=%(),\[\]{}$])
@@ -28,6 +28,7 @@ _PRECEDENCE = {
     **{"~": 1, "|": 2, "&": 3},
     **dict.fromkeys(["<", "<=", ">", ">=", "==", "!="], 5),
     **{"+": 6, "-": 6, "*": 7, "/": 7, "%%": 8, "%/%": 8, "%in%": 8, ":": 9, "^": 11},
+    **{"in": 5, "not": 5, "%": 7, "//": 7},  # Python's spellings bind as they do in Python
 }
 _NOT, _COMPARISON, _SUM, _SIGN = 4, 5, 6, 10
 
@@ -55,6 +56,8 @@ class Node:
     @property
     def label(self) -> str:
         """The text, but a column's name without its quotes."""
+        if self.function == "I" and self.text.startswith("{"):
+            return self.text[1:-1]
         return self.value if self.kind == "name" else self.text
 
     def walk(self) -> Iterator["Node"]:
@@ -77,13 +80,20 @@ def column(name: str) -> Node:
     return Node("name", name, quote(name))
 
 
-def parse(source: str) -> Node:
+def parse(source: str, *, condition: bool = False) -> Node:
+    """A leading ``~`` takes all that follows, except in a ``condition``, where it is pandas' negation."""
     if len(source) > limits.FORMULA_CHARACTERS:
         raise LimitError(
             f"The formula is longer than {limits.FORMULA_CHARACTERS:,} characters. Write '.' for all columns."
         )
     parser = _Parser(source)
-    tree = parser.expression(0)
+    if not condition and parser.accept("~"):
+        inner = parser.expression(_PRECEDENCE["~"])
+        tree = parser.node("unary", "~", f"~{inner.text}", inner)
+    else:
+        tree = parser.expression(0)
+    if parser.token == "=":
+        raise parser.error("Write == to compare, and ~ between the response and the terms")
     if parser.kind != "end":
         raise parser.error(f"Unexpected '{parser.token}': an operator is missing, or a name needs `backquotes`")
     return tree
@@ -134,7 +144,7 @@ class _Parser:
         while self.kind in ("symbol", "name"):
             spelled = self.token
             operator = _SYNONYMS.get(spelled, spelled)
-            precedence = _PRECEDENCE.get(operator, 0)
+            precedence = _PRECEDENCE.get(spelled) or _PRECEDENCE.get(operator, 0)
             if precedence <= floor:
                 break
             if precedence == _SUM:
@@ -143,11 +153,21 @@ class _Parser:
             if precedence == _COMPARISON and left.kind == "binary" and _PRECEDENCE[left.value] == _COMPARISON:
                 raise self.error("Comparisons cannot be chained: join them with &")
             self.advance()
+            if spelled == "not":
+                left = self.not_in(left)
+                continue
             right = self.expression(precedence - (operator == "^"))
             joint = spelled if spelled in ("^", ":") else f" {spelled} "
             left = self.node("binary", operator, left.text + joint + right.text, left, right)
         self.nesting -= 1
         return left
+
+    def not_in(self, left: Node) -> Node:
+        if self.advance() != "in":
+            raise self.error("Expected 'not in'")
+        right = self.expression(_COMPARISON)
+        member = self.node("binary", "%in%", f"{left.text} in {right.text}", left, right)
+        return self.node("unary", "!", f"{left.text} not in {right.text}", member)
 
     def sum(self, first: Node) -> Node:
         """One flat node, so that thousands of terms are not thousands of levels."""
@@ -161,7 +181,7 @@ class _Parser:
     def operand(self) -> Node:
         if self.token in ("-", "+", "!", "~", "not"):
             spelled = self.advance()
-            inner = self.expression(_NOT if spelled in ("!", "not") else _SIGN if self.nesting > 1 else _floor(spelled))
+            inner = self.expression(_NOT if spelled in ("!", "not") else _SIGN)
             operator = "!" if spelled == "not" else spelled
             return self.node("unary", operator, spelled + " " * (spelled == "not") + inner.text, inner)
         node = self.atom()
@@ -169,6 +189,8 @@ class _Parser:
             if node.kind in ("name", "attribute") and self.accept("("):
                 args, keywords, text = self.arguments(")")
                 node = self.node("call", None, f"{node.text}({text})", node, *args, keywords=keywords)
+                if node.function == "Q" and len(args) == 1 and args[0].kind == "literal":  # patsy's quotes
+                    node = column(str(args[0].value))
             elif self.accept("["):
                 args, _, text = self.arguments("]")
                 node = self.node("index", None, f"{node.text}[{text}]", node, *args)
@@ -196,7 +218,7 @@ class _Parser:
         if any(keywords):
             raise self.error("Use == to compare, and = only to name a function's argument")
         if token == "{" and len(args) == 1:  # formulaic's spelling of I()
-            return self.node("call", None, text, Node("name", "I", "I"), *args, keywords=keywords)
+            return self.node("call", None, f"{{{text}}}", Node("name", "I", "I"), *args, keywords=keywords)
         return self.node("group" if token == "(" and len(args) == 1 else "list", None, token + text + closer, *args)
 
     def arguments(self, closer: str) -> tuple[list[Node], tuple[str | None, ...], str]:
@@ -212,8 +234,3 @@ class _Parser:
                 break
         text = ", ".join(f"{name}={arg.text}" if name else arg.text for name, arg in zip(keywords, args))
         return args, tuple(keywords), text
-
-
-def _floor(prefix: str) -> int:
-    """At the start of a formula, ``~`` takes all that follows; inside a call it is Python's negation."""
-    return _PRECEDENCE["~"] if prefix == "~" else _SIGN

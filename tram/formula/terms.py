@@ -3,7 +3,7 @@
 This is the one place that relies on formulaic's parser types: its operators do the algebra of terms.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -18,6 +18,7 @@ from tram.formula.syntax import Node, column, parse
 _OPERATORS: dict[str, Callable[..., Any]] = {
     each.symbol: each.to_terms for each in DefaultOperatorResolver().operators if each.arity == 2
 }
+_LOOSE = ("!", "&", "<", "<=", ">", ">=", "==", "!=")  # these bind less tightly than +
 
 
 @dataclass(frozen=True)
@@ -79,11 +80,28 @@ class _Expander:
         self.dot = dot
         self.variables: dict[str, Node] = {}
         self.intercept = True
+        self.budget = 20 * limits.TERMS  # terms that may be formed on the way, repeats included
 
-    def main_effects(self, nodes: Iterable[Node]) -> Any:
+    def spend(self, n_terms: int) -> None:
+        self.budget -= n_terms
+        if self.budget < 0:
+            raise _too_many_terms()
+
+    def apply(self, operator: str, left: Any, right: Any) -> Any:
+        self.spend(len(left) * len(right))
+        return _OPERATORS[operator](left, right)
+
+    def main_effects(self, nodes: Sequence[Node]) -> Any:
+        self.spend(len(nodes))
         return OrderedSet(Term([Factor(self.variables.setdefault(node.text, node).text)]) for node in nodes)
 
     def terms(self, node: Node, added: bool) -> Any:
+        terms = self._terms(node, added)
+        if len(terms) > limits.TERMS:
+            raise _too_many_terms()
+        return terms
+
+    def _terms(self, node: Node, added: bool) -> Any:
         if node.kind == "literal":
             if node.value not in (0, 1):
                 raise FormulaError(
@@ -100,14 +118,23 @@ class _Expander:
             total: dict[Any, None] = {}
             for sign, part in zip(node.value, node.args):
                 terms = self.terms(part, added == (sign == "+"))
-                total = total | dict.fromkeys(terms) if sign == "+" else dict.fromkeys(OrderedSet(total) - terms)
-                _check_size(len(total))
+                if sign == "+":
+                    total.update(dict.fromkeys(terms))
+                else:
+                    for term in terms:
+                        total.pop(term, None)
             return OrderedSet(total)
         if node.kind == "binary" and node.value in ("*", ":", "/", "^", "%in%"):
             return self.combine(node, added)
         if (node.kind, node.value) == ("binary", "|"):
-            raise FormulaError(f"({node.text}) is a random effect. Fit it with tram.Mtram(model, '({node.text})').")
-        return self.main_effects(map(column, self.dot) if node.text == "." else [node])
+            raise FormulaError(
+                f"({node.text}) is a random effect. Fit it with tram.Mtram(model, '({node.text})'). For 'or' use I()."
+            )
+        if node.kind in ("unary", "binary") and node.value in _LOOSE and any(arg.kind == "sum" for arg in node.args):
+            raise FormulaError(f"All of {node.text} would be one term. Put the condition in I(), as in a + I(x > 0).")
+        if node.function == "offset" and not added:
+            raise FormulaError(f"{node.text} cannot be subtracted. Put the minus inside it.")
+        return self.main_effects([*map(column, self.dot)] if node.text == "." else [node])
 
     def combine(self, node: Node, added: bool) -> Any:
         left = self.terms(node.args[0], added)
@@ -121,25 +148,17 @@ class _Expander:
                 )
             crossed = left
             for _ in range(min(power, len(left)) - 1):
-                crossed = _apply(":", crossed, left)
+                crossed = self.apply(":", crossed, left)
             return crossed
         right = self.terms(node.args[1], added)
         if not left or not right:
             raise FormulaError(f"In {node.text}, both sides must be terms. For arithmetic use I().")
         if node.value == "%in%":  # formulaic's own would add the main effect
-            return _apply(":", left, OrderedSet([Term(chain.from_iterable(term.factors for term in right))]))
-        return _apply(node.value, left, right)
+            return self.apply(":", left, OrderedSet([Term(chain.from_iterable(term.factors for term in right))]))
+        return self.apply(node.value, left, right)
 
 
-def _apply(operator: str, left: Any, right: Any) -> Any:
-    _check_size(len(left) * len(right) // 8)  # repeats merge, so products overstate the result
-    terms = _OPERATORS[operator](left, right)
-    _check_size(len(terms))
-    return terms
-
-
-def _check_size(n_terms: int) -> None:
-    if n_terms > limits.TERMS:
-        raise LimitError(
-            f"The formula expands to more than {limits.TERMS:,} terms. Use fewer or lower-order interactions."
-        )
+def _too_many_terms() -> LimitError:
+    return LimitError(
+        f"The formula expands to too many terms; the limit is {limits.TERMS:,}. Use fewer or lower-order interactions."
+    )

@@ -7,13 +7,15 @@ values from then on. formulaic's own know nothing of weights, and need the colum
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from tram import limits
 from tram.arrays import Array, weighted_quantile
-from tram.errors import LimitError
+from tram.errors import LimitError, warn
 from tram.formula.values import Factor
 
 
@@ -116,27 +118,34 @@ class Splines(Learned):
 
 @dataclass(frozen=True)
 class Bins(Learned):
+    """Without ``labels``, the bins are numbered from 1."""
+
     breaks: Array
     labels: tuple[Any, ...]
     right: bool
     include_lowest: bool
     ordered: bool
 
-    def apply(self, x: Array) -> Factor:
+    def apply(self, x: Array) -> Factor | Array:
         codes = np.searchsorted(self.breaks, x, "left" if self.right else "right") - 1
+        last = len(self.breaks) - 2
         if self.include_lowest:
-            codes = np.where(
-                x == self.breaks[0 if self.right else -1], 0 if self.right else len(self.labels) - 1, codes
+            codes[x == self.breaks[0 if self.right else -1]] = 0 if self.right else last
+        codes[codes > last] = -1
+        if (outside := x[(codes < 0) & ~np.isnan(x)]).size:
+            warn(
+                f"cut() makes {outside.size:,} of its values missing, such as {outside[0]:g}: they are outside the "
+                f"breaks from {self.breaks[0]:g} to {self.breaks[-1]:g}. Widen these, or add include.lowest=TRUE."
             )
-        return Factor(np.where(codes < len(self.labels), codes, -1), self.labels, self.ordered)
+        return Factor(codes, self.labels, self.ordered) if self.labels else np.where(codes < 0, np.nan, codes + 1)
 
 
 def _whole(name: str, value: Any) -> int:
-    if value != int(value) or value < 1:
+    if not isinstance(value, Real) or float(value) % 1 or value < 1:
         raise ValueError(f"{name} must be a positive whole number")
-    if value > limits.ORDER:
+    if float(value) > limits.ORDER:
         raise LimitError(f"{name} = {value} is above the limit of {limits.ORDER}; 3 to 10 is usual")
-    return int(value)
+    return int(float(value))
 
 
 def _variance(x: Summary, center: float, ddof: float = 1) -> float:
@@ -149,15 +158,20 @@ def scale(x: Summary, center: Any = True, scale: Any = True, ddof: float = 1) ->
     return Affine(center, float(spread) or 1.0)
 
 
+def _moment(x: Summary, polynomials: Polynomials, power: int) -> float:
+    """The sum of x to this power times the square of the last polynomial."""
+    return x.count * x.mean(lambda values: values**power * polynomials.columns(values)[-1] ** 2)
+
+
 def poly(x: Summary, degree: int = 1, raw: bool = False) -> Learned:
     degree = _whole("degree", degree)
     if raw:
         return Powers(degree)
     known = Polynomials((), (float(np.sqrt(x.count)),))
     for _ in range(degree):
-        center = x.count * x.mean(lambda values, known=known: values * known.columns(values)[-1] ** 2)  # type: ignore[misc]
+        center = _moment(x, known, 1)
         trial = Polynomials((*known.centers, center), (*known.norms, 1.0))
-        norm = np.sqrt(x.count * x.mean(lambda values, trial=trial: trial.columns(values)[-1] ** 2))  # type: ignore[misc]
+        norm = np.sqrt(_moment(x, trial, 0))
         if not norm > 1e-10 * np.ptp(x.range):
             raise ValueError("the degree must be less than the number of distinct values")
         known = Polynomials(trial.centers, (*known.norms, float(norm)))
@@ -170,11 +184,12 @@ def _knots(x: Summary, n_interior: int, knots: Any, boundary: Any, degree: int) 
         if n_interior < 0:
             raise ValueError("df is too small for this degree")
         # Like R, place the knots among the values inside the boundary.
-        ends = (
-            (0, 1) if boundary is None else (x.mean(lambda values: values < low), x.mean(lambda values: values <= high))
-        )
-        knots = x.quantile(np.linspace(*ends, n_interior + 2)[1:-1]) if n_interior else []
+        first = 0.0 if boundary is None else x.mean(lambda values: values < low)
+        last = 1.0 if boundary is None else x.mean(lambda values: values <= high)
+        knots = x.quantile(np.linspace(first, last, n_interior + 2)[1:-1]) if n_interior else []
     knots = np.sort(np.atleast_1d(np.asarray(knots, float)))
+    if len(knots) > limits.ORDER:
+        raise LimitError(f"a spline may have at most {limits.ORDER} knots")
     if not low < high or (len(knots) and not low < knots[0] <= knots[-1] < high):
         raise ValueError("the knots must lie strictly inside the range; with many ties, lower df or give knots=")
     return np.concatenate([[low] * (degree + 1), knots, [high] * (degree + 1)])
@@ -214,6 +229,7 @@ def cut(
     labels: Any = None,
     include_lowest: bool = False,
     right: bool = True,
+    dig_lab: int = 3,
     ordered_result: bool = False,
 ) -> Bins:
     if np.size(breaks) == 1:
@@ -223,17 +239,35 @@ def cut(
     if not (np.diff(breaks) > 0).all():
         raise ValueError("the breaks must differ")
     if labels is None:
-        spellings = ([f"{edge:.{digits}g}".replace("inf", "Inf") for edge in breaks] for digits in range(3, 18))
+        spellings = (
+            [f"{edge:.{digits}g}".replace("inf", "Inf") for edge in breaks]
+            for digits in range(min(int(dig_lab), 17), 18)
+        )
         edges = next(each for each in spellings if len(set(each)) == len(each))
-        labels = [f"({low},{high}]" if right else f"[{low},{high})" for low, high in zip(edges, edges[1:])]
+        labels = [f"({low},{high}]" if right else f"[{low},{high})" for low, high in pairwise(edges)]
         if include_lowest:
             labels[0 if right else -1] = "[" + labels[0 if right else -1][1:-1] + "]"
-    if len(labels) != len(breaks) - 1:
-        raise ValueError("give one label for each interval")
-    return Bins(breaks, tuple(labels), bool(right), bool(include_lowest), bool(ordered_result))
+    if labels is not False and len(set(labels)) != len(breaks) - 1:
+        raise ValueError("give each interval a label of its own")
+    return Bins(breaks, tuple(labels or ()), bool(right), bool(include_lowest), bool(ordered_result))
 
 
-# R users add na.rm=TRUE from habit; missing values are left out in any case.
+def quantile(x: Summary, probs: Any = (0, 0.25, 0.5, 0.75, 1), na_rm: bool = True) -> Constant:
+    if not 0 <= np.min(probs) <= np.max(probs) <= 1:
+        raise ValueError("probs must lie between 0 and 1")
+    return Constant(x.quantile(probs).tolist())
+
+
+def _statistic(compute: Callable[[Summary], float]) -> Callable[..., Learned]:
+    # R users add na.rm=TRUE from habit; missing values are left out in any case.
+    def learn(x: Summary, *others: Any, na_rm: bool = True) -> Constant:
+        if others:
+            raise TypeError("it summarises one column; to go row by row, use pmin() or pmax()")
+        return Constant(float(compute(x)))
+
+    return learn
+
+
 TRANSFORMS: dict[str, Callable[..., Learned]] = {
     "scale": scale,
     "standardize": lambda x, center=True, rescale=True, ddof=0: scale(x, center, rescale, ddof),
@@ -242,11 +276,11 @@ TRANSFORMS: dict[str, Callable[..., Learned]] = {
     "bs": bs,
     "ns": ns,
     "cut": cut,
-    "mean": lambda x, na_rm=True: Constant(x.mean()),
-    "var": lambda x, na_rm=True: Constant(_variance(x, x.mean())),
-    "sd": lambda x, na_rm=True: Constant(scale(x).spread),
-    "min": lambda x, na_rm=True: Constant(x.range[0]),
-    "max": lambda x, na_rm=True: Constant(x.range[1]),
-    "median": lambda x, na_rm=True: Constant(float(x.quantile(0.5))),
-    "quantile": lambda x, probs=(0, 0.25, 0.5, 0.75, 1), na_rm=True: Constant(x.quantile(probs).tolist()),
+    "mean": _statistic(lambda x: x.mean()),
+    "var": _statistic(lambda x: _variance(x, x.mean())),
+    "sd": _statistic(lambda x: _variance(x, x.mean()) ** 0.5),
+    "min": _statistic(lambda x: x.range[0]),
+    "max": _statistic(lambda x: x.range[1]),
+    "median": _statistic(lambda x: float(x.quantile(0.5))),
+    "quantile": quantile,
 }

@@ -1,7 +1,9 @@
 """Columns as a formula sees them: float arrays, boolean arrays and factors. NaN, or code -1, is missing."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ import pandas as pd
 from pandas.api import types
 
 from tram.arrays import Array
-from tram.errors import DataError
+from tram.errors import DataError, listing
 
 
 def label(level: Any) -> str:
@@ -47,6 +49,11 @@ class Factor:
         same = np.array_equal(mapping, np.arange(len(mapping)))
         return replace(self, codes=self.codes if same else self.spread(mapping, -1), levels=tuple(levels))
 
+    def extending(self, levels: Sequence[Any]) -> "Factor":
+        """The same values with ``levels`` first, and any others after them."""
+        known = set(map(label, levels))
+        return self.recoded([*levels, *(level for level in self.levels if label(level) not in known)])
+
     def used(self) -> list[Any]:
         counts = np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:]
         return [level for level, count in zip(self.levels, counts) if count]
@@ -58,6 +65,8 @@ class Factor:
 def as_factor(values: Any) -> Factor:
     if isinstance(values, Factor):
         return replace(values, guessed=False)
+    if np.ndim(values) != 1 or isinstance(values, list):
+        raise TypeError("a factor is made from one column")
     codes, found = pd.factorize(values)
     levels = found.tolist()
     try:
@@ -74,16 +83,20 @@ def from_pandas(series: pd.Series, name: str) -> Any:
     if isinstance(dtype, np.dtype) and dtype.kind in "fiub":
         return series.to_numpy() if dtype.kind == "b" else series.to_numpy(float)
     if isinstance(dtype, pd.CategoricalDtype):
-        return Factor(np.array(series.array.codes, np.intp), tuple(dtype.categories.tolist()), bool(dtype.ordered))  # type: ignore[attr-defined]
+        return Factor(series.cat.codes.to_numpy(np.intp), tuple(dtype.categories.tolist()), bool(dtype.ordered))
     if isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "ordered"):
-        return from_pandas(series.array.__arrow_array__().to_pandas(), name)  # type: ignore[attr-defined]
+        return from_pandas(import_module("pyarrow").array(series).to_pandas(), name)
     kind = types.infer_dtype(series, skipna=True) if types.is_object_dtype(dtype) else dtype.kind
     if kind in ("b", "boolean") and not series.hasnans:
         return series.to_numpy(bool)
     if kind in ("b", "f", "i", "u", "boolean", "floating", "integer", "mixed-integer-float", "decimal", "empty"):
         return series.to_numpy(float, na_value=np.nan)
-    if kind in ("M", "m", "c", "date", "datetime", "timedelta"):
-        return series
+    if kind in ("date", "datetime", "datetime64", "timedelta", "timedelta64"):
+        series = pd.to_timedelta(series) if kind.startswith("timedelta") else pd.to_datetime(series)
+    if series.dtype.kind in "Mmc":
+        return series.reset_index(drop=True)  # so that arithmetic goes by position
+    if types.is_numeric_dtype(dtype):  # Arrow's decimals
+        return series.to_numpy(float, na_value=np.nan)
     try:
         return replace(as_factor(series), guessed=True)
     except TypeError as error:
@@ -94,13 +107,33 @@ def is_missing(values: Any) -> Array:
     if isinstance(values, Factor):
         return values.codes < 0
     missing = np.asarray(pd.isna(values))
-    return missing if missing.ndim == 1 else missing.any(axis=1)
+    return missing if missing.ndim < 2 else np.asarray(missing.any(axis=1))
 
 
 def where(index: pd.Index, rows: Array) -> str:
     """Where the rows of a mask are, for a message."""
-    count, first = int(rows.sum()), index[[rows.argmax()]].tolist()[0]
+    count, first = int(rows.sum()), index[[int(rows.argmax())]].tolist()[0]
     return f"1 row, at index {first!r}" if count == 1 else f"{count:,} rows, first at index {first!r}"
+
+
+def fitted_codes(name: str, given: Factor, fitted: Sequence[Any], index: pd.Index) -> Array:
+    """The codes of ``given`` among the ``fitted`` levels. Any other level is refused."""
+    codes = given.recoded(fitted).codes
+    if codes.min(initial=0) < 0 and (unseen := (codes < 0) & (given.codes >= 0)).any():
+        raise DataError(
+            f"'{name}' has a level that the model was not fitted on: "
+            f"{listing(map(label, replace(given, codes=given.codes[unseen]).used()))} ({where(index, unseen)}). "
+            f"Fitted levels are {listing(map(label, fitted))}. Recode or drop these rows, or refit with them included."
+        )
+    return codes
+
+
+def doubtful_levels(levels: Sequence[str]) -> list[str]:
+    """Levels of text that look like a missing value, or like another level but for spaces or capitals."""
+    # Capitals do tell short codes apart, such as the genotypes Aa and aa.
+    keys = [text.casefold() if len(text := " ".join(level.split())) > 2 else text for level in levels]
+    counts = Counter(keys)
+    return [level for level, key in zip(levels, keys) if counts[key] > 1 or key in ("", "NA", "nan", "n/a", "<na>")]
 
 
 def look_like_numbers(levels: Iterable[Any]) -> bool:

@@ -1,9 +1,9 @@
 """The fitted distribution of each row. Every prediction goes through it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from tram.distributions import Distribution
 from tram.engine.layout import Layout
 from tram.errors import DataError, OptionError, listing
 from tram.formula.values import as_factor, label
+from tram.prediction import moments
 
 _CHUNK = 16_384
 
@@ -23,6 +24,9 @@ class ConditionalDistribution:
 
     Arguments broadcast against the rows, which lie along the last axis: ``cdf(q[:, None])`` has a line
     for each ``q``. An ordinal response takes and gives its levels. Rows that are not ``valid`` give NaN.
+
+    ``follow_up`` is the range of the fitted responses, if some were censored. ``rounded`` says that the
+    outcome's values are known only up to rounding.
     """
 
     layout: Layout
@@ -30,9 +34,15 @@ class ConditionalDistribution:
     params: Array
     covariates: Covariates
     valid: Array
+    follow_up: tuple[float, float] | None = None
+    rounded: bool = False
 
     def __len__(self) -> int:
         return len(self.valid)
+
+    def take(self, rows: Array | slice) -> Self:
+        """The distributions of some rows, by position."""
+        return replace(self, covariates=self.covariates.take(rows), valid=self.valid[rows])
 
     @property
     def link(self) -> Distribution:
@@ -59,7 +69,7 @@ class ConditionalDistribution:
         """Values of the response as numbers: levels become their positions."""
         if self.outcome.levels is None:
             try:
-                return np.asarray(y, float)
+                return self._snapped(np.asarray(y, float))
             except (TypeError, ValueError):
                 raise OptionError(f"The values of the response must be numbers, not {y!r}.") from None
         given = as_factor(np.ravel(np.asarray(y, object)))
@@ -70,6 +80,13 @@ class ConditionalDistribution:
                 f"The response has no level {names}. Its levels are {listing(map(label, self.outcome.levels))}."
             )
         return np.where(codes < 0, np.nan, codes).reshape(np.shape(y))
+
+    def _snapped(self, y: Array) -> Array:
+        values = self.outcome.values
+        if not self.rounded or values is None:
+            return y
+        nearest = values[np.searchsorted((values[:-1] + values[1:]) / 2, y)]
+        return np.where(np.isclose(y, nearest, rtol=1e-12, atol=0), nearest, y)
 
     def decode(self, y: Array) -> Array:
         if self.outcome.levels is None:
@@ -83,12 +100,20 @@ class ConditionalDistribution:
         return np.broadcast_arrays(values, curve if len(theta) > 1 else np.intp(0))  # type: ignore[return-value]
 
     @np.errstate(all="ignore")
+    def position(self, y: Array) -> Array:
+        """The encoded ``y`` on the basis' axis: infinite at the bounds and beyond."""
+        low, high = self.outcome.bounds
+        count = self.outcome.kind == "count"
+        u = self.layout.basis.axis.forward(np.floor(y) if count else y)
+        return np.where(y < low if count else y <= low, -np.inf, np.where(y >= high, np.inf, u))
+
     def transform(self, y: Array) -> tuple[Array, Array]:
         """z at the encoded ``y``, and its derivative along the basis' axis."""
-        basis, (low, high) = self.layout.basis, self.outcome.bounds
-        count = self.outcome.kind == "count"
-        u = basis.axis.forward(np.floor(y) if count else y)
-        u = np.where(y < low if count else y <= low, -np.inf, np.where(y >= high, np.inf, u))
+        return self.along_axis(self.position(y))
+
+    @np.errstate(all="ignore")
+    def along_axis(self, u: Array) -> tuple[Array, Array]:
+        basis = self.layout.basis
         u, curve = self._by_curve(u)
         finite = np.isfinite(u)
         points, curve = np.where(finite, u, basis.sites[0]).ravel(), curve.ravel()
@@ -101,17 +126,22 @@ class ConditionalDistribution:
         return stretch * h + location, stretch * np.maximum(slope.reshape(u.shape), 0)
 
     @np.errstate(all="ignore")
-    def untransform(self, z: Array) -> Array:
-        """The smallest encoded y whose transformation reaches ``z``."""
-        basis = self.layout.basis
+    def reaching(self, z: Array) -> Array:
+        """The first position on the basis' axis at which the transformation reaches ``z``, whatever the bounds."""
         location, stretch = self.predictors
         h, curve = self._by_curve((z - location) / stretch)
         finite = np.isfinite(h)
-        u = basis.invert(self.curves[0], curve.ravel(), np.where(finite, h, 0).ravel()).reshape(h.shape)
-        y = basis.axis.inverse(np.where(finite, u, h))
+        u = self.layout.basis.invert(self.curves[0], curve.ravel(), np.where(finite, h, 0).ravel())
+        return np.where(finite, u.reshape(h.shape), h)
+
+    @np.errstate(all="ignore")
+    def untransform(self, z: Array) -> Array:
+        """The smallest encoded y whose transformation reaches ``z``."""
+        u = self.reaching(z)
+        y = self.layout.basis.axis.inverse(u)
         if self.outcome.kind == "count":
             y = np.ceil(y - 1e-9 - 1e-13 * np.minimum(np.abs(y), 1e12)) + 0.0
-        return np.where(np.isnan(h), np.nan, np.clip(y, *self.outcome.bounds))
+        return np.where(np.isnan(u), np.nan, np.clip(y, *self.outcome.bounds))
 
     @np.errstate(all="ignore")
     def evaluate(self, type: str, y: Array) -> Array:
@@ -121,7 +151,7 @@ class ConditionalDistribution:
         link = self.link
         z, slope = self.transform(y)
         if type not in ("logdensity", "loghazard"):
-            return _OF_Z[type](link, z)
+            return OF_Z[type](link, z)
         if self.outcome.discrete:
             before = self.transform(self.outcome.before(y))[0]
             mass = link.log_interval(before, z)
@@ -182,6 +212,16 @@ class ConditionalDistribution:
     def median(self) -> Array:
         return self.ppf(0.5)
 
+    def mean(self) -> Array:
+        """Infinite or NaN, with a warning, where it does not exist."""
+        return moments.mean(self)
+
+    def var(self) -> Array:
+        return moments.variance(self)
+
+    def std(self) -> Array:
+        return np.sqrt(self.var())
+
     def interval(self, confidence: Any) -> tuple[Array, Array]:
         """The central interval that holds ``confidence`` of each distribution."""
         tail = (1 - np.asarray(confidence, float)) / 2
@@ -192,7 +232,7 @@ class ConditionalDistribution:
         return self.ppf(np.random.default_rng(random_state).random(len(self) if size is None else size))
 
 
-_OF_Z: dict[str, Callable[[Distribution, Array], Array]] = {
+OF_Z: dict[str, Callable[[Distribution, Array], Array]] = {
     "trafo": lambda link, z: z,
     "distribution": lambda link, z: link.cdf(z),
     "logdistribution": lambda link, z: link.logcdf(z),
@@ -202,4 +242,4 @@ _OF_Z: dict[str, Callable[[Distribution, Array], Array]] = {
     "logcumhazard": lambda link, z: link.logcumhazard(z),
     "logodds": lambda link, z: link.logcdf(z) - link.logsf(z),
 }
-TYPES_AT_Q = (*_OF_Z, "density", "logdensity", "hazard", "loghazard", "odds")
+TYPES_AT_Q = (*OF_Z, "density", "logdensity", "hazard", "loghazard", "odds")

@@ -7,6 +7,7 @@ import pandas as pd
 
 from tram import limits
 from tram.arrays import Array
+from tram.bases.outcome import Outcome
 from tram.errors import LimitError, OptionError
 from tram.prediction.distribution import ConditionalDistribution
 
@@ -22,6 +23,13 @@ def as_grid(name: str, values: Any, n_rows: int) -> Array:
     return grid
 
 
+def as_numbers(name: str, values: Any) -> Array:
+    try:
+        return np.asarray(values, float)
+    except (TypeError, ValueError):
+        raise OptionError(f"{name} must be numbers, not {values!r}.") from None
+
+
 def check_size(n_rows: int, n_values: int) -> None:
     if n_rows * n_values > limits.PREDICTIONS:
         raise LimitError(
@@ -34,11 +42,31 @@ def response_table(distribution: ConditionalDistribution, y: Array, index: pd.In
     """Encoded values, one line a column of the table, with an ordinal response as ordered categories."""
     if distribution.outcome.levels is None:
         return pd.DataFrame(y.T, index, columns, copy=False)
-    dtype = pd.CategoricalDtype(pd.Index(distribution.outcome.levels), ordered=True)
-    codes = np.nan_to_num(y, nan=-1).astype(np.intp)
     if len(columns) > 1_000:  # categorical columns are built one by one
         return pd.DataFrame(distribution.decode(y).T, index, columns, dtype=object)
-    table = pd.DataFrame(
-        {position: pd.Categorical.from_codes(line, dtype=dtype) for position, line in enumerate(codes)}
-    )
+    table = pd.DataFrame({position: response_column(distribution, line) for position, line in enumerate(y)})
     return table.set_axis(index).set_axis(columns, axis=1)
+
+
+def response_column(distribution: ConditionalDistribution, y: Array) -> Any:
+    if distribution.outcome.levels is None:
+        return y
+    codes = np.nan_to_num(y, nan=-1).astype(np.intp)
+    return pd.Categorical.from_codes(codes, pd.Index(distribution.outcome.levels), ordered=True)
+
+
+def default_grid(outcome: Outcome, extent: tuple[float, float], count: int = 50) -> Array:
+    """Values across the fitted responses: all levels, or up to ``count`` numbers that lie within the bounds."""
+    if outcome.levels is not None:
+        return np.array(outcome.levels, object)
+    if outcome.discrete and outcome.values is not None:
+        values = outcome.values[np.isfinite(outcome.values)]
+        return values[np.unique(np.linspace(0, len(values) - 1, count).round().astype(np.intp))]
+    if outcome.discrete:
+        return np.unique(np.linspace(max(extent[0], 0), extent[1], count).round())
+    inset = 1e-3 * (extent[1] - extent[0])
+    start, end = (
+        extent[0] + inset * (extent[0] <= outcome.bounds[0]),
+        extent[1] - inset * (extent[1] >= outcome.bounds[1]),
+    )
+    return np.linspace(start, end, count)

@@ -1,0 +1,232 @@
+"""The delta method: every prediction's gradient in the internal parameters, and its variance.
+
+Adding to all baseline coefficients shifts z, and multiplying them stretches it. So a gradient in a row's
+baseline coefficients also gives those in the shift and the scale, and no prediction needs more.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse, special
+
+from tram import limits
+from tram.arrays import Array
+from tram.distributions import Distribution, log1mexp
+from tram.engine.covariance import Covariance
+from tram.errors import LimitError
+from tram.prediction import moments
+from tram.prediction.distribution import OF_Z, ConditionalDistribution
+
+_DENSE = 1_000  # up to so many parameters, the covariance is formed
+_CELLS = 1_000_000  # in a dense temporary
+
+
+@dataclass(frozen=True)
+class Linearized:
+    """Predictions, each near normal on a working scale that has no bounds.
+
+    ``gradient`` is on that scale: sparse, one line a prediction, NaN where there is none. ``slope`` is the
+    derivative of the estimate along that scale, and ``moved`` gives the predictions after steps along it.
+    """
+
+    estimate: Array
+    gradient: Any
+    slope: Array
+    moved: Callable[[Array], Array]
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    """The covariance of ``size`` parameters, applied to sparse gradients."""
+
+    covariance: Covariance
+    size: int
+
+    @cached_property
+    def _matrix(self) -> Array:
+        return self.covariance.times(np.eye(self.size))
+
+    def _times(self, gradient: Any) -> Array:
+        return gradient @ self._matrix if self.size <= _DENSE else self.covariance.times(gradient.T.toarray()).T
+
+    def _parts(self, count: int) -> list[slice]:
+        if self.size > _DENSE and count * self.size > limits.PREDICTIONS:
+            raise LimitError(
+                f"Intervals for {count:,} distinct predictions from {self.size:,} parameters are above the limit of "
+                f"{limits.PREDICTIONS:,} terms. Ask for fewer rows or values, or use a smooth baseline."
+            )
+        step = max(_CELLS // self.size, 1)
+        return [slice(start, start + step) for start in range(0, count, step)]
+
+    def between(self, gradient: Any) -> Array:
+        """The covariance matrix of a few predictions."""
+        return np.hstack([gradient @ self._times(gradient[at]).T for at in self._parts(gradient.shape[0])])
+
+    @np.errstate(all="ignore")
+    def sd(self, gradient: Any) -> Array:
+        """Infinite where there is no gradient."""
+        count = gradient.shape[0]
+        variance = np.zeros(count)
+        unknown = ~np.isfinite(gradient @ np.ones(self.size))
+        gradient = sparse.csr_array(
+            (np.nan_to_num(gradient.data, posinf=0, neginf=0), gradient.indices, gradient.indptr), gradient.shape
+        )
+        if self.size > _DENSE and len(used := np.unique(gradient.indices)) <= min(count, _DENSE):
+            # Many predictions at a few thresholds need only the covariance of those.
+            block = self.between(sparse.eye_array(self.size, format="csr")[used])
+            return np.where(unknown, np.inf, _root(_line_products(gradient[:, used], gradient[:, used] @ block)))
+        for at in self._parts(count):
+            variance[at] = _line_products(gradient[at], self._times(gradient[at]))
+        return np.where(unknown, np.inf, _root(variance))
+
+
+def _line_products(gradient: Any, dense: Array) -> Array:
+    line = np.repeat(np.arange(len(dense)), np.diff(gradient.indptr))
+    return np.bincount(line, gradient.data * dense[line, gradient.indices], len(dense))
+
+
+def _root(variance: Array) -> Array:
+    return np.sqrt(np.maximum(variance, 0))
+
+
+def scaled(gradient: Any, factors: Array) -> Any:
+    """Each line times its factor."""
+    data = gradient.data * np.repeat(factors, np.diff(gradient.indptr))
+    return sparse.csr_array((data, gradient.indices, gradient.indptr), gradient.shape)
+
+
+def _chain(rows: ConditionalDistribution, first: Array, in_curve: Array) -> Any:
+    """The whole gradient, from that in each row's baseline coefficients from ``first`` on."""
+    layout, covariates, n_rows = rows.layout, rows.covariates, len(rows)
+    (location, stretch), (theta, curve) = rows.predictors, rows.curves
+    _, size, depth = layout.shape
+    functions = first + np.arange(len(in_curve))[:, None]
+    in_location = in_curve.sum(axis=0) / stretch
+    in_log_stretch = (in_curve * theta[curve, functions]).sum(axis=0)
+    if layout.scale_shift:
+        in_log_stretch, in_location = in_log_stretch + in_location * location, in_location * stretch
+    if covariates.varying is None:
+        baseline, columns = in_curve, curve * size + functions
+    else:
+        baseline = (in_curve[:, None] * (layout.strata.matrix.T @ covariates.varying)).reshape(-1, n_rows)
+        columns = (functions[:, None] * depth + np.arange(depth)[:, None]).reshape(-1, n_rows)
+    shift = layout.shift.columns(covariates.shift, layout.sign) * in_location
+    values = np.vstack([baseline, shift, layout.scale.columns(covariates.scale, 0.5) * in_log_stretch])
+    columns = np.vstack([columns, np.repeat(np.arange(layout.n_baseline, layout.size)[:, None], n_rows, axis=1)])
+    lines = np.arange(n_rows + 1) * len(values)
+    return sparse.csr_array((values.T.ravel(), columns.T.ravel(), lines), (n_rows, layout.size))
+
+
+def z_gradient(rows: ConditionalDistribution, u: Array, times: Any = 1.0, in_slope: Any = 0.0) -> Any:
+    """``times`` the gradient of z at ``u``, plus ``in_slope`` times that of its slope. An infinite z is constant."""
+    basis, finite = rows.layout.basis, np.isfinite(u)
+    local = basis.local(np.where(finite, u, basis.sites[0]))
+    in_curve = np.where(finite, (local.values * times + local.slopes * in_slope) * rows.predictors[1], 0)
+    return _chain(rows, local.first, in_curve)
+
+
+@np.errstate(all="ignore")
+def linearize(rows: ConditionalDistribution, type: str, at: Array) -> Linearized:
+    """Each row's prediction at its own encoded value or probability ``at``."""
+    if type in ("mean", "rmst"):
+        return _mean(rows, at)
+    if type == "quantile":
+        return _quantile(rows, at)
+    if type.removeprefix("log") in ("density", "hazard"):
+        return _rate(rows, type, at)
+    link, u = rows.link, rows.position(at)
+    z = rows.along_axis(u)[0]
+
+    def value(z: Array) -> Array:
+        return np.exp(OF_Z["logodds"](link, z)) if type == "odds" else OF_Z[type](link, z)
+
+    slope = np.where(np.isinf(z), 0, _slope_in_z(link, type, z))
+    return Linearized(value(z), z_gradient(rows, u), slope, lambda step: value(z + step))
+
+
+def _slope_in_z(link: Distribution, type: str, z: Array) -> Array:
+    if type == "trafo":
+        return np.ones(len(z))
+    log_reverse = link.logpdf(z) - link.logcdf(z)
+    log_slopes: dict[str, Callable[[], Array]] = {
+        "distribution": lambda: link.logpdf(z),
+        "survivor": lambda: link.logpdf(z),
+        "logdistribution": lambda: log_reverse,
+        "logsurvivor": lambda: link.loghazard(z),
+        "cumhazard": lambda: link.loghazard(z),
+        "logcumhazard": lambda: link.loghazard(z) - link.logcumhazard(z),
+        "logodds": lambda: np.logaddexp(log_reverse, link.loghazard(z)),
+        "odds": lambda: link.loghazard(z) - link.logsf(z),
+    }
+    return np.exp(log_slopes[type]()) * (-1 if type.endswith("survivor") else 1)
+
+
+def _rate(rows: ConditionalDistribution, type: str, y: Array) -> Linearized:
+    """Densities and hazards work on the log scale, and their discrete kin, as probabilities, on the logit scale."""
+    link, logged, hazard = rows.link, type.startswith("log"), type.endswith("hazard")
+    log = rows.evaluate("loghazard" if hazard else "logdensity", y)
+    u = rows.position(y)
+    z, slope = rows.along_axis(u)
+    if rows.outcome.discrete:
+        u_before = rows.position(rows.outcome.before(y))
+        before = rows.along_axis(u_before)[0]
+        mass = link.log_interval(before, z)
+        above, below = np.exp(link.logpdf(z) - mass), -np.exp(link.logpdf(before) - mass)
+        if hazard:
+            below += np.exp(link.loghazard(before))
+        # An impossible value has no error; a category that a stratum lacks has an unknown one.
+        above, below = (np.where((u == u_before) | (log == 0), 0, each) for each in (above, below))
+        gradient = z_gradient(rows, u, above) + z_gradient(rows, u_before, below)
+    else:
+        in_z = link.dlogpdf(z)
+        if hazard:  # far out the two terms cancel, and a difference quotient is the more accurate
+            rate, width = np.exp(link.loghazard(z)), 1e-5 * np.abs(z)
+            in_z = np.where(
+                rate < 1e4, in_z + rate, (link.loghazard(z + width) - link.loghazard(z - width)) / (2 * width)
+            )
+        gradient = z_gradient(rows, u, in_z, 1 / slope)
+
+    def moved(step: Array) -> Array:
+        if rows.outcome.discrete:
+            odds = log - log1mexp(log) - np.where(step == 0, 0, step / np.expm1(log))
+            found = special.log_expit(np.where(np.isinf(step), step, odds))
+        else:
+            found = np.where(np.isinf(step), step, log + step)
+        return found if logged else np.exp(found)
+
+    return Linearized(log if logged else np.exp(log), gradient, np.ones(len(y)) if logged else np.exp(log), moved)
+
+
+def _quantile(rows: ConditionalDistribution, prob: Array) -> Linearized:
+    """The error of z at the quantile, carried through the fitted inverse (Woodruff 1952)."""
+    z = rows.link.ppf(prob)
+    y, free = rows.untransform(z), rows.reaching(z)
+    axis = rows.layout.basis.axis
+    u = np.clip(free, *axis.forward(np.array(rows.outcome.bounds)))
+    slope = np.where((u == free) & np.isfinite(u), np.exp(-axis.log_slope(y)) / rows.along_axis(u)[1], 0)
+    gradient = z_gradient(rows, u, -1.0)
+    gradient = scaled(gradient, np.where(np.isinf(u) & np.isfinite(z), np.nan, 1))
+    return Linearized(y, gradient, slope, lambda step: rows.untransform(z + step))
+
+
+def _mean(rows: ConditionalDistribution, limit: Array) -> Linearized:
+    found = moments.restricted_mean(rows, limit, gradient=True)
+    value, (low, end) = found.value, moments.range_of(rows)
+    high = np.minimum(limit, end)
+
+    def moved(step: Array) -> Array:
+        # The logit between two bounds, or the logarithm of the distance from one.
+        below, above = value - low, high - value
+        log_step = step / below + step / above
+        both = low + (high - low) * special.expit(np.log(below / above) + log_step)
+        one = low + below * np.exp(log_step) if low > -np.inf else high - above * np.exp(-log_step)
+        bounded = np.where(np.isfinite(high - low), both, one)
+        inside = np.where(np.isinf(high) & (low == -np.inf), value + step, bounded)
+        at_bound = np.where(high > low, np.clip(value + step, low, high), value)
+        return np.where(np.isfinite(value), np.where((below > 0) & (above > 0), inside, at_bound), np.nan)
+
+    in_curve = np.where(np.isfinite(value), found.in_curve, np.nan)
+    return Linearized(value, _chain(rows, np.zeros(len(rows), np.intp), in_curve), np.ones(len(rows)), moved)

@@ -1,0 +1,200 @@
+"""Integrals of a tail probability over the response. Means, variances and the CRPS are sums of them."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.polynomial import legendre
+
+from tram import limits
+from tram.arrays import Array
+from tram.bases.base import Basis
+from tram.bases.smooth import SmoothBasis
+from tram.errors import LimitError
+
+if TYPE_CHECKING:
+    from tram.prediction.distribution import ConditionalDistribution
+
+_NODES, _WEIGHTS = legendre.leggauss(8)
+# The two highest Legendre coefficients of a panel. The rule's error is about their square.
+_ROUGHNESS = legendre.legvander(_NODES, 7)[:, -2:].T * _WEIGHTS * 7
+_TOLERANCE = 1e-4
+_LEVELS = np.array([0.5, 0.1, 1e-2, 1e-4, 1e-6, 1e-9, 1e-13, 1e-20, 1e-35, 1e-70, 1e-140, 1e-280])
+_NEGLIGIBLE = 1e-4  # the share of a sum below which a tail that only later diverges is cut off
+_SUMMED_COUNTS = 256  # beyond these, a sum over counts is its midpoint integral
+_POINTS = 100_000  # evaluated at a time
+
+
+@dataclass(frozen=True)
+class Area:
+    """``in_curve`` is the gradient in each row's baseline coefficients. ``cut`` marks a remote, divergent tail."""
+
+    value: Array
+    in_curve: Array
+    cut: Array
+
+
+@dataclass(frozen=True)
+class Tail:
+    """``∫ T(y)^power d|y - start|^moment``, outward from a start. T is the survivor function if ``upper``, else F."""
+
+    upper: bool
+    power: int = 1
+    moment: int = 1
+    gradient: bool = False  # only with a power of 1
+
+    @property
+    def side(self) -> int:
+        return 1 if self.upper else -1
+
+    @np.errstate(all="ignore")
+    def area(self, rows: "ConditionalDistribution", start: Array, stop: Array, support: Array | None) -> Area:
+        """Each row's integral. ``support`` has the numbers that stand for a discrete baseline's values."""
+        counts = rows.outcome.kind == "count"
+        if support is not None and len(rows) * len(support) > limits.PREDICTIONS:
+            raise LimitError(
+                f"Summing over {len(support):,} values for {len(rows):,} rows is above the limit of "
+                f"{limits.PREDICTIONS:,} terms. Use fewer rows, or a smooth baseline."
+            )
+        size = rows.layout.basis.size if self.gradient else 0
+        found = Area(np.zeros(len(rows)), np.zeros((size, len(rows))), np.zeros(len(rows), bool))
+        step = max(_POINTS // (100 if support is None else len(support)), 1)
+        for begin in range(0, len(rows), step):
+            at = slice(begin, begin + step)
+            part, out = rows.take(at), Area(found.value[at], found.in_curve[:, at], found.cut[at])
+            if support is not None:
+                self._steps(part, np.arange(len(support) - 1.0)[:, None], support[:, None], start[at], stop[at], out)
+            elif counts:
+                self._counts(part, start[at], stop[at], out)
+            else:
+                self._smooth(part, start[at], stop[at], start[at], out)
+        found.value[~rows.valid | np.isnan(start)] = np.nan
+        return found
+
+    def _height(self, rows: "ConditionalDistribution", z: Array) -> Array:
+        return (rows.link.sf(z) if self.upper else rows.link.cdf(z)) ** self.power
+
+    def _measure(self, y: Array, origin: Array) -> Array:
+        return np.abs(y - origin) ** self.moment
+
+    def _add_gradient(self, rows: "ConditionalDistribution", owner: Array, u: Array, weight: Array, out: Area) -> None:
+        weight = -self.side * weight * rows.predictors[1][owner]
+        owner, u, weight = (each.ravel() for each in np.broadcast_arrays(owner, u, weight))
+        used = (weight != 0) & np.isfinite(weight) & np.isfinite(u)
+        out.in_curve[:] += _spread(rows.layout.basis, owner[used], u[used], weight[used], len(rows))
+
+    def _steps(
+        self, rows: "ConditionalDistribution", u: Array, edges: Array, start: Array, stop: Array, out: Area
+    ) -> None:
+        """The distribution function is that at ``u`` between neighbouring ``edges``."""
+        low, high = (start, np.maximum(start, stop)) if self.upper else (np.minimum(start, stop), start)
+        widths = np.abs(np.diff(self._measure(np.clip(edges, low, high), start), axis=0))
+        widths[np.isnan(widths)] = 0
+        z = rows.along_axis(u)[0]
+        out.value[:] += np.where(np.isinf(widths), np.inf, self._height(rows, z) * widths).sum(axis=0)
+        if self.gradient:
+            self._add_gradient(rows, np.arange(len(rows)), u, rows.link.pdf(z) * widths, out)
+
+    def _counts(self, rows: "ConditionalDistribution", start: Array, stop: Array, out: Area) -> None:
+        far = np.nan_to_num(rows.untransform(rows.link.isf(np.array(1e-30))), posinf=_SUMMED_COUNTS).max()
+        last = int(min(max(far, np.nan_to_num(start, posinf=0).max()) + 1, _SUMMED_COUNTS))
+        edges = np.arange(last + 1.0)[:, None]
+        self._steps(rows, rows.position(edges[:-1]), edges, start, stop, out)
+        # A count's step from k to k + 1 has the height of the smooth curve at k.
+        near, end = np.maximum(start, last), np.maximum(stop, last)
+        self._smooth(rows, near - 0.5, end - 0.5, start - 0.5, out)
+
+    def _smooth(self, rows: "ConditionalDistribution", start: Array, stop: Array, origin: Array, out: Area) -> None:
+        basis, link = rows.layout.basis, rows.link
+        assert isinstance(basis, SmoothBasis)
+        begin, end = (basis.axis.forward(each) for each in (start, stop))
+        low, high = (begin, np.maximum(begin, end)) if self.upper else (np.minimum(begin, end), begin)
+        outward, inward = (link.isf, link.ppf) if self.upper else (link.ppf, link.isf)
+        u = rows.reaching(np.concatenate([outward(_LEVELS), inward(_LEVELS[1:6])])[:, None])
+        reach, scale = self._reach(rows, np.clip(u[: len(_LEVELS)], low, high), low, high, origin, out)
+        low, high = (low, reach) if self.upper else (reach, high)
+        knots = np.repeat(basis.knots[:, None], len(rows), axis=1)
+        edges = np.sort(np.clip(np.vstack([low, high, u, knots]), low, high), axis=0)
+        # Only where the axis is logarithmic can a finite stretch of y be endless in u.
+        edges = np.clip(edges, -1e300, 1e300)
+        panel, owner = np.nonzero((edges[1:] > edges[:-1]) & np.isfinite(out.value))
+        self._refine(rows, owner, edges[panel, owner], edges[panel + 1, owner], origin, scale, out)
+
+    def _reach(
+        self, rows: "ConditionalDistribution", u: Array, low: Array, high: Array, origin: Array, out: Area
+    ) -> tuple[Array, Array]:
+        """Where the integral can stop, and its rough size, from the quantiles ``u``. Adds what lies beyond."""
+        every = np.arange(len(rows))
+        distance = self._measure(rows.layout.basis.axis.inverse(u), origin)
+        begun = u != (low if self.upper else high)
+        log_terms = np.log(distance) + self.power * np.log(_LEVELS)[:, None]
+        log_terms[np.isnan(log_terms)] = np.inf
+        peak = np.maximum.accumulate(np.where(begun, log_terms, -np.inf), axis=0)
+        # Seen from a start far out in the other tail, the first term is nearly the whole integral.
+        share = np.where(begun & np.isfinite(log_terms - peak), log_terms - peak, 0)
+        settled = share < np.log(1e-12)
+        decay = (log_terms[-2] - log_terms[-1]) / (self.power * np.log(_LEVELS[-2] / _LEVELS[-1]))
+        converges = (decay > 1e-6) | ~begun[-2] | (distance[-1] == 0)
+        last = np.where(settled.any(axis=0), settled.argmax(axis=0), share.argmin(axis=0))
+        last = np.where(converges & ~settled.any(axis=0), len(_LEVELS) - 1, last)
+        small = share[last, every] < np.log(_NEGLIGIBLE)
+        out.cut[:] |= ~converges & small & (share[-1] > np.log(1e-12))
+        out.value[~converges & ~small] = np.inf
+        # A power law that has barely begun to fall even there.
+        slow = converges & begun[-2] & (last == len(_LEVELS) - 1) & (distance[-1] > 0)
+        out.value[:] += np.where(slow, np.exp(log_terms[-1]) * (1 / decay - 1), 0)
+        out.in_curve[:, slow & ~small] = np.nan
+        return u[last, every], np.exp(peak[last, every])
+
+    def _refine(
+        self,
+        rows: "ConditionalDistribution",
+        owner: Array,
+        left: Array,
+        right: Array,
+        origin: Array,
+        scale: Array,
+        out: Area,
+    ) -> None:
+        """Gauss-Legendre panels along the axis, halved until they are smooth.
+
+        scipy's adaptive rules take one integrand at a time, or the same panels for all.
+        """
+        basis, (location, stretch), (theta, curve) = rows.layout.basis, rows.predictors, rows.curves
+        for remaining in range(60, -1, -1):
+            if not len(owner):
+                break
+            half = (right - left) / 2
+            u = left + half * (1 + _NODES[:, None])
+            h = basis.evaluate(theta, np.tile(curve[owner], len(_NODES)), u.ravel())[0].reshape(u.shape)
+            z = stretch[owner] * h + location[owner]
+            y = basis.axis.inverse(u)
+            length = half * np.exp(-basis.axis.log_slope(y))
+            if self.moment > 1:
+                length *= self.moment * np.abs(y - origin[owner]) ** (self.moment - 1)
+            height = self._height(rows, z)
+            terms = np.nan_to_num(height * length, posinf=0)
+            # The length of a panel is known, which shows up a spike between the nodes.
+            known = np.abs(np.diff(self._measure(basis.axis.inverse(np.array([left, right])), origin[owner]), axis=0))
+            missed = np.abs(known[0] - _WEIGHTS @ length) * height.max(axis=0)
+            error = np.abs(_ROUGHNESS @ terms).sum(axis=0) + 100 * missed
+            size = np.maximum(scale[owner], 1e-8 * np.abs(origin[owner]) ** self.moment)
+            rough = (error > _TOLERANCE * size) & (size > 0) & (remaining > 0) & (len(owner) < 1000 * len(rows))
+            weights = _WEIGHTS[:, None] * ~rough
+            out.value[:] += np.bincount(owner, (weights * terms).sum(axis=0), len(rows))
+            if self.gradient:
+                self._add_gradient(rows, owner, u, weights * rows.link.pdf(z) * length, out)
+            owner, left, right = owner[rough], left[rough], right[rough]
+            middle = np.where(  # a panel that spans orders of magnitude is halved in those
+                right - left > 1e3 * (1 + np.minimum(np.abs(left), np.abs(right))),
+                np.sinh((np.arcsinh(left) + np.arcsinh(right)) / 2),
+                (left + right) / 2,
+            )
+            owner, left, right = np.tile(owner, 2), np.append(left, middle), np.append(middle, right)
+
+
+def _spread(basis: Basis, owner: Array, u: Array, weight: Array, n_rows: int) -> Array:
+    """Each row's weighted sum of the basis functions at its points."""
+    local = basis.local(u)
+    slots = (local.first + np.arange(len(local.values))[:, None]) * n_rows + owner
+    return np.bincount(slots.ravel(), (local.values * weight).ravel(), basis.size * n_rows).reshape(-1, n_rows)

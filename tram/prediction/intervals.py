@@ -1,0 +1,174 @@
+"""Pointwise intervals and simultaneous bands of predictions."""
+
+from numbers import Real
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from tram.arrays import Array
+from tram.errors import LimitError, OptionError
+from tram.prediction import delta, tables
+from tram.prediction.delta import Uncertainty
+from tram.prediction.distribution import ConditionalDistribution
+from tram.prediction.request import Request
+from tram.spelling import spelled
+
+BAND_VALUES = 2_000
+BAND_ROWS = 10_000  # each needs its own critical value
+_LARGEST_COUNT = 2.0**50
+
+
+def normal_critical(alpha: float) -> float:
+    if not isinstance(alpha, Real) or not 0 < float(alpha) < 1:
+        raise OptionError(f"alpha must lie between 0 and 1, not {alpha!r}. Write 0.05 for 95 % intervals.")
+    return float(-special.ndtri(alpha / 2))
+
+
+class Prediction:
+    """What ``get_prediction`` returns. Arrays run through the values within each row."""
+
+    def __init__(self, request: Request, uncertainty: Uncertainty) -> None:
+        self._request, self._uncertainty = request, uncertainty
+        self.predicted = self._decoded(request.estimates.T.ravel())
+
+    def _decoded(self, values: Array) -> Array:
+        return self._request.rows.decode(values) if self._request.stepwise else values
+
+    @spelled
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """``row``, ``q`` or ``prob``, ``estimate``, ``se``, ``lower`` and ``upper``."""
+        return interval_table(self._request, self._uncertainty, alpha)
+
+    @property
+    def se(self) -> Array:
+        return self.summary_frame()["se"].to_numpy()
+
+    @spelled
+    def conf_int(self, alpha: float = 0.05) -> Array:
+        """The lower and upper ends, as two columns."""
+        return self.summary_frame(alpha)[["lower", "upper"]].to_numpy()
+
+    def __repr__(self) -> str:
+        return f"<{len(self.predicted):,} predictions of type '{self._request.type}'; see summary_frame()>"
+
+
+@np.errstate(all="ignore")
+def interval_table(
+    request: Request, uncertainty: Uncertainty, alpha: float, simultaneous: bool = False
+) -> pd.DataFrame:
+    critical, (count, n_rows) = normal_critical(alpha), request.shape
+    if simultaneous and (count > BAND_VALUES or n_rows > BAND_ROWS):
+        raise LimitError(
+            f"A simultaneous band takes at most {BAND_VALUES:,} values of q and {BAND_ROWS:,} rows, not {count:,} and "
+            f"{n_rows:,}. Ask for fewer, or pass simultaneous=False."
+        )
+    estimate = request.estimates.T.ravel()
+    se, lower, upper = np.full((3, len(estimate)), np.nan)
+    for value, row in request.pairs():
+        at = row * count + value
+        if request.stepwise:
+            rows, z = request.rows.take(row), request.rows.link.ppf(request.at[value, 0])
+            lower[at], upper[at] = _inverted_band(rows, uncertainty, z, estimate[at], critical)
+            if rows.outcome.levels is None:
+                usual = normal_critical(0.05)
+                ends = lower[at], upper[at]
+                low, high = ends if alpha == 0.05 else _inverted_band(rows, uncertainty, z, estimate[at], usual)
+                se[at] = (high - low) / (2 * usual)
+            continue
+        found = request.linearized(value, row)
+        sd = uncertainty.sd(found.gradient)
+        reach = sd * (_band_criticals(found, sd, uncertainty, count, alpha) if simultaneous else critical)
+        ends = found.moved(-reach), found.moved(reach)
+        se[at] = np.where(np.isinf(sd), np.inf, np.where(sd == 0, 0, np.abs(found.slope) * sd))
+        lower[at], upper[at] = np.minimum(*ends), np.maximum(*ends)
+    se[np.isnan(estimate)] = np.nan
+    # Rounding must not leave an estimate outside its interval.
+    numbers = {
+        "estimate": estimate,
+        "se": se,
+        "lower": np.minimum(lower, estimate),
+        "upper": np.maximum(upper, estimate),
+    }
+    if request.stepwise:
+        numbers = {
+            name: part if name == "se" else tables.response_column(request.rows, part) for name, part in numbers.items()
+        }
+    return pd.DataFrame(request.labels() | numbers)
+
+
+def _band_criticals(found: delta.Linearized, sd: Array, uncertainty: Uncertainty, count: int, alpha: float) -> Array:
+    criticals = np.full(len(sd), normal_critical(alpha))
+    varies = (sd > 0) & np.isfinite(sd) & ~np.isnan(found.estimate)
+    for start in range(0, len(sd), count):
+        at = start + np.flatnonzero(varies[start : start + count])
+        if len(at) > 1:
+            correlation = uncertainty.between(found.gradient[at]) / np.outer(sd[at], sd[at])
+            criticals[at] = maximum_critical(correlation, alpha)
+    return criticals
+
+
+def maximum_critical(correlation: Array, alpha: float) -> float:
+    """The ``1 - alpha`` quantile of the largest absolute value of correlated standard normals, to about 0.004.
+
+    The length of a normal vector is integrated exactly, and only its direction is drawn, with a fixed seed.
+    scipy's multivariate normal would need a new integration for each trial value.
+    """
+    from scipy.optimize import brentq
+
+    spreads, axes = np.linalg.eigh(correlation)
+    kept = spreads > 1e-7
+    root, rank = (axes[:, kept] * np.sqrt(spreads[kept])).astype(np.float32), int(kept.sum())
+    least, most = normal_critical(alpha), normal_critical(alpha / len(correlation))
+    rng, batch = np.random.default_rng(0), 2_048
+    reaches: list[Array] = []
+    while True:
+        for _ in range(max(len(reaches), 1)):
+            directions = rng.standard_normal((rank, batch), np.float32)
+            reaches.append(np.abs(root @ directions).max(axis=0) / np.linalg.norm(directions, axis=0))
+        # Narrow classes stand in for the draws, since the chi-squared tail is dear.
+        drawn = np.concatenate(reaches).astype(float)
+        classes = ((drawn - drawn.min()) * (100 / (np.ptp(drawn) + 1e-9))).astype(np.intp)
+        counts = np.bincount(classes)
+        reach, share = np.bincount(classes, drawn)[counts > 0] / counts[counts > 0], counts[counts > 0] / len(drawn)
+
+        def beyond(value: float, reach: Array = reach) -> Array:
+            return special.chdtrc(rank, (value / reach) ** 2)
+
+        value = brentq(lambda value, share=share: share @ beyond(value) - alpha, 0, 2 * most + rank, xtol=1e-5)
+        density = share @ (beyond(value) - beyond(value + 1e-3)) / 1e-3
+        error = np.sqrt(share @ (beyond(value) - alpha) ** 2 / len(drawn)) / density
+        if error < 0.004 or len(drawn) > 500_000:
+            return float(np.clip(value, least, most))
+
+
+def _inverted_band(
+    rows: ConditionalDistribution, uncertainty: Uncertainty, z: Array, estimate: Array, critical: float
+) -> tuple[Array, Array]:
+    """The quantiles of the two edges of the pointwise band (Brookmeyer and Crowley 1982), nearest to the estimate."""
+    values = rows.outcome.values
+    top = _LARGEST_COUNT if values is None else len(values) - 1.0
+    known = ~np.isnan(estimate)
+    start = np.minimum(estimate, top) if values is None else np.searchsorted(values, estimate).astype(float)
+
+    def reached(at: Array, place: Array, side: int) -> Array:
+        part = rows.take(at)
+        u = part.position(place if values is None else values[place.astype(np.intp)])
+        return part.along_axis(u)[0] - side * critical * uncertainty.sd(delta.z_gradient(part, u)) >= z[at]
+
+    ends = []
+    for side in (-1, 1):
+        # The edge has not reached z at `short`, and has at `enough`. Gallop away from the estimate, then halve.
+        short, enough = (np.full(len(z), -1.0), start.copy()) if side < 0 else (start - 1, np.full(len(z), top))
+        stride = 1.0
+        while len(at := np.flatnonzero(known & (enough - short > 1))):
+            step = np.minimum(stride, (enough[at] - short[at]) // 2)
+            place = enough[at] - step if side < 0 else short[at] + step
+            yes = reached(at, place, side)
+            enough[at[yes]], short[at[~yes]] = place[yes], place[~yes]
+            stride *= 2
+        found = (
+            np.where(enough < top, enough, np.inf) if values is None else values[np.where(known, enough, 0).astype(int)]
+        )
+        ends.append(np.where(known, found, np.nan))
+    return ends[0], ends[1]

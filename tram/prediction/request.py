@@ -1,0 +1,117 @@
+"""What is to be predicted: a type, for some rows, at some values. It gives estimates and their gradients."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from tram import limits
+from tram.arrays import Array
+from tram.errors import LimitError, OptionError, choose
+from tram.prediction import delta, moments
+from tram.prediction.distribution import TYPES_AT_Q, ConditionalDistribution
+
+TYPES = ("lp", "quantile", "mean", "rmst", *TYPES_AT_Q)
+_ENTRIES = 500_000  # of the gradients held at a time
+
+
+def argument_of(type: str, q: Any, prob: Any) -> str | None:
+    """Which of ``q`` and ``prob`` the type takes."""
+    choose("type", type, TYPES)
+    wanted = "prob" if type == "quantile" else None if type in ("lp", "mean") else "q"
+    for name, given in (("q", q), ("prob", prob)):
+        if given is not None and name != wanted:
+            other = "For the mean up to q, use type='rmst'." if (type, name) == ("mean", "q") else None
+            right = (
+                f"It takes {wanted}=." if wanted else other or "Choose a type, such as 'distribution' or 'quantile'."
+            )
+            raise OptionError(f"type='{type}' does not take {name}=. {right}")
+    if type == "quantile" and prob is None:
+        raise OptionError("type='quantile' needs prob=, such as prob=[0.1, 0.5, 0.9].")
+    if type == "rmst" and q is None:
+        raise OptionError("type='rmst' needs q=, the time up to which the mean is taken.")
+    return wanted
+
+
+@dataclass(frozen=True)
+class Request:
+    """``at`` holds encoded values or probabilities, and broadcasts to (values, rows). ``grid`` has them as given.
+
+    Without a grid there is one value a row.
+    """
+
+    rows: ConditionalDistribution
+    index: pd.Index
+    type: str
+    at: Array
+    grid: Array | None = None
+
+    @property
+    def argument(self) -> str | None:
+        return {"quantile": "prob", "lp": None, "mean": None}.get(self.type, "q")
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.at), len(self.rows)
+
+    @property
+    def stepwise(self) -> bool:
+        """Whether the estimates jump from value to value, and so have no gradient."""
+        return self.type == "quantile" and self.rows.outcome.discrete
+
+    @cached_property
+    def estimates(self) -> Array:
+        """One line a value, one column a row. Quantiles are encoded."""
+        rows = self.rows
+        if self.type == "lp":
+            return _linear_predictor(rows)[None]
+        if self.type == "quantile":
+            return rows.quantile(self.at)
+        if self.type == "mean":
+            return moments.mean(rows)[None]
+        if self.type == "rmst":
+            count, n_rows = self.shape
+            repeated = rows if count == 1 else rows.take(np.tile(np.arange(n_rows), count))
+            return moments.mean(repeated, np.broadcast_to(self.at, self.shape).ravel()).reshape(self.shape)
+        return rows.evaluate(self.type, self.at)
+
+    def pairs(self) -> Iterator[tuple[Array, Array]]:
+        """Positions of values and of rows, a part at a time. They run through the values within each row."""
+        (count, n_rows), layout = self.shape, self.rows.layout
+        summed = self.type in ("mean", "rmst")
+        width = (layout.basis.size if summed else 8) * layout.strata.depth + layout.size - layout.n_baseline
+        if summed and width > 1_000 and count * n_rows * width > limits.PREDICTIONS // 10:
+            raise LimitError(
+                f"Intervals for {count * n_rows:,} means over {layout.basis.size:,} thresholds are above the limit of "
+                f"{limits.PREDICTIONS // 10:,} terms. Use fewer rows, or a smooth baseline."
+            )
+        step = count * max(_ENTRIES // (width * max(count, 1)), 1)
+        for start in range(0, count * n_rows, max(step, 1)):
+            row, value = np.divmod(np.arange(start, min(start + step, count * n_rows)), count)
+            yield value, row
+
+    def linearized(self, value: Array, row: Array) -> delta.Linearized:
+        rows = self.rows.take(row)
+        if self.type != "lp":
+            return delta.linearize(rows, self.type, np.broadcast_to(self.at, self.shape)[value, row])
+        shift, estimate = rows.covariates.shift, _linear_predictor(rows)
+        jacobian = sparse.csr_array(rows.layout.coefficient_jacobian(rows.params)[: len(shift)])
+        return delta.Linearized(estimate, sparse.csr_array(shift.T) @ jacobian, np.ones(len(row)), estimate.__add__)
+
+    def labels(self) -> dict[str, Any]:
+        """The leading columns of a long table."""
+        count, n_rows = self.shape
+        labels: dict[str, Any] = {"row": self.index.to_flat_index().repeat(count)}
+        if self.argument is not None:
+            labels[self.argument] = self.rows.decode(self.at[0]) if self.grid is None else np.tile(self.grid, n_rows)
+        return labels
+
+
+def _linear_predictor(rows: ConditionalDistribution) -> Array:
+    shift, offset = rows.covariates.shift, rows.covariates.offset
+    predictor = rows.layout.coefficients(rows.params)[: len(shift)] @ shift
+    return np.where(rows.valid, predictor if offset is None else predictor + offset, np.nan)

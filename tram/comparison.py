@@ -1,142 +1,186 @@
-"""Comparing fitted models."""
+"""Tests between nested models, and of a model's terms."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tram.arrays import Array, Covariates
 from tram.bases.smooth import SplineBasis
-from tram.errors import DataError, OptionError, warn
+from tram.engine.constraints import Linear
+from tram.engine.newton import Solution
+from tram.engine.quadratic import Infeasible
+from tram.errors import ConvergenceWarning, DataError, OptionError, warn
+from tram.estimation import estimate
+from tram.inference import embedding
+from tram.inference.nesting import Comparable, require_same_data
+from tram.inference.restricted import best_holding, coefficient_rows, require_independent_rows
+from tram.inference.tables import AnnotatedTable
 from tram.inference.wald import chi2_sf
-from tram.model import TransformationModel
 from tram.results import Results
+
+_LIKELIHOOD_RATIO = "Likelihood-ratio tests"
+_ROBUST_WALD = "Cluster-robust Wald tests (a likelihood ratio assumes independent rows)"
+_ROUNDING = 1e-3  # a likelihood-ratio statistic may fall this far below zero, per unit of weight
 
 
 def anova(*models: Any) -> pd.DataFrame:
-    """Likelihood-ratio tests of nested models, in order of size: each against the one before.
+    """Test nested models against each other, or each term of one model.
 
-    Takes results or unfitted models, in any order, of the same rows, response and weights. Models
-    that are not nested get no p-value.
+    Several results or unfitted models, of the same rows, response and weights, are put in order of size, and
+    each is tested against the one before. Those that are not nested get no p-value. With one model, each term
+    is dropped in turn. The tests are likelihood ratios; with clusters they are robust Wald tests.
     """
-    if len(models) < 2:
-        raise OptionError("anova needs at least two models.")
+    if not models:
+        raise OptionError("anova needs a model, or several nested ones.")
     fits = [_fitted(model) for model in models]
-    for other in fits[1:]:
-        require_same_data(fits[0], other)
-    fits = sorted(_on_one_basis(fits), key=lambda fit: fit.n_params)
-    rows = [[fit.n_params, fit.llf, fit.aic, fit.bic, np.nan, np.nan, np.nan] for fit in fits]
-    for row, small, large in zip(rows[1:], fits, fits[1:]):
-        df, statistic = large.n_params - small.n_params, 2 * (large.llf - small.llf)
-        reason = why_not_nested(small, large)
-        if reason:
-            warn(
-                f"{_label(small)} is not nested in {_label(large)}: {reason}. So there is no p-value; compare their AIC."
-            )
-        row[4:] = df, statistic, np.nan if reason else chi2_sf(statistic, df)
-    columns = ["n_params", "llf", "aic", "bic", "df", "statistic", "pvalue"]
-    return pd.DataFrame(rows, [_label(fit) for fit in fits], columns)
+    return _of_terms(fits[0]) if len(fits) == 1 else _of_models(fits)
 
 
-def _label(fit: Results) -> str:
-    return f"{fit.spec.family}({fit.spec.recipe.formula})"
-
-
-def _fitted(model: Any) -> Results:
-    if not isinstance(model, Results | TransformationModel):
+def _fitted(model: Any) -> Any:
+    ours = type(model).__module__.startswith("tram.") or hasattr(type(model), "results_class")
+    fit = model.fit() if ours and hasattr(type(model), "fit") else model
+    if not isinstance(fit, Comparable):
         raise OptionError(
             f"anova takes tram's models or results, each as its own argument, not {type(model).__name__}."
         )
-    return model if isinstance(model, Results) else model.fit()
+    return fit
 
 
-def require_same_data(first: Results, second: Results) -> None:
-    one, two = first.model.frame, second.model.frame
-    if not one.index.equals(two.index):
-        raise DataError(
-            f"The models were fitted on different rows ({first.nobs:,} and {second.nobs:,}), or in another order. "
-            "Drop the rows with missing values in any of them, and refit."
-        )
-    responses = (vars(fit.model.sample.response).values() for fit in (first, second))
-    if not all(_same(*pair) for pair in zip(*responses)):
-        raise DataError(
-            "The models have different responses, or treat one differently, so their likelihoods do not compare."
-        )
-    if not _same(*(np.ones(first.nobs) if frame.weights is None else frame.weights for frame in (one, two))):
-        raise DataError("The models have different weights, so their likelihoods do not compare.")
+def _is_plain(fit: Any) -> bool:
+    return isinstance(fit, Results) and fit.model.frailty is None
 
 
-def _same(one: Array | None, two: Array | None) -> bool:
-    return one is two or (one is not None and two is not None and np.array_equal(one, two))
+def _is_clustered(fit: Any) -> bool:
+    return getattr(fit, "cov_type", None) == "cluster"
 
 
-def _on_one_basis(fits: list[Results]) -> list[Results]:
+def _of_terms(fit: Any) -> pd.DataFrame:
+    if not _is_plain(fit):
+        raise OptionError("anova of one such model is not available. Use wald_test_terms(), or give two nested models.")
+    if not fit.term_columns:
+        raise OptionError("The model has no shift or scale terms to test. To test strata, give anova two models.")
+    if _is_clustered(fit):
+        table = fit.wald_test_terms().table.rename(columns={"df_constraint": "df"})
+        return AnnotatedTable.of(table[["df", "statistic", "pvalue"]], [f"{_ROBUST_WALD} of each term."])
+    require_independent_rows(fit, "anova", "wald_test_terms()")
+    problem, estimated = fit.model.problem, fit.spec.layout.estimated
+    rows, dropped, tests = coefficient_rows(fit.spec.layout), [], []
+    for term, columns in fit.term_columns.items():
+        held = rows[np.array([column for column in columns if estimated[column]], int)]
+        dropped.append((len(held), _without(fit, term, held) if len(held) else None))
+    best = max((found for _, found in dropped if found), key=lambda found: found.value, default=fit.solution)
+    if _exceeds(best.value, fit):
+        fit = _refitted(fit, problem.solve(best.params))
+    for df, found in dropped:
+        statistic = np.nan if found is None else max(2 * (fit.llf - found.value), 0.0)
+        tests.append((df, statistic, chi2_sf(statistic, df)))
+    notes = [f"{_LIKELIHOOD_RATIO}, dropping one term at a time."]
+    if fit.estimate.constrained:
+        notes.append("A constraint on the coefficients binds, so the p-values are approximate.")
+    return AnnotatedTable.of(pd.DataFrame(tests, list(fit.term_columns), ["df", "statistic", "pvalue"]), notes)
+
+
+def _without(fit: Results, term: str, held: Linear) -> Solution | None:
+    try:
+        found = best_holding(fit.model.problem, held, fit.solution)
+    except Infeasible:
+        warn(f"The constraints do not let '{term}' be zero, so it has no test.")
+        return None
+    if fit.converged and not found.converged:
+        warn(f"The fit without '{term}' did not converge, so its test is in doubt.", ConvergenceWarning)
+    return found
+
+
+def _exceeds(llf: float, fit: Any) -> bool:
+    return 2 * (llf - fit.llf) > _ROUNDING * fit.anova_models[0].problem.likelihood.mean_weight
+
+
+def _refitted(fit: Results, solution: Solution) -> Results:
+    if not solution.value > fit.llf:
+        return fit
+    warn(
+        f"{fit.anova_label} had missed its maximum. Started from a smaller model, its log-likelihood rose from "
+        f"{fit.llf:.3f} to {solution.value:.3f}; the table uses that. Fit it again with other start_params.",
+        ConvergenceWarning,
+    )
+    return type(fit)(fit.spec, estimate(fit.model, solution, fit.cov_type), fit.model, solution)
+
+
+def _of_models(fits: list[Any]) -> pd.DataFrame:
+    for other in fits[1:]:
+        if len(other.anova_models) != len(fits[0].anova_models):
+            raise DataError("The models have different responses, so their likelihoods do not compare.")
+        for pair in zip(fits[0].anova_models, other.anova_models):
+            require_same_data(*pair)
+    notes: list[str] = []
+    fits = sorted(_on_one_basis(fits, notes), key=lambda fit: fit.n_params)
+    tests = [(np.nan, np.nan, np.nan)]
+    for position in range(1, len(fits)):
+        small, large = fits[position - 1 : position + 1]
+        nesting, df = large.anova_nesting(small), large.n_params - small.n_params
+        if not nesting.reason and _is_plain(small) and _is_plain(large) and _exceeds(small.llf, large):
+            fits[position] = large = _refitted(large, embedding.climbed_from(small, large))
+        statistic = 2 * (large.llf - small.llf)
+        if nesting.reason:
+            notes.append(
+                f"{small.anova_label} is not nested in {large.anova_label}: {nesting.reason}. "
+                "So there is no p-value; compare their AIC."
+            )
+            warn(notes[-1])
+        elif df:
+            statistic = _statistic(small, large, notes)
+        if nesting.n_boundary and not nesting.reason:
+            kind = "" if nesting.n_boundary == 1 else ", which is conservative"
+            notes.append(f"A variance is tested at its boundary: p mixes chi2({df - 1}) and chi2({df}) equally{kind}.")
+        tests.append((df, statistic, nesting.pvalue(statistic, df)))
+    for fit in fits:
+        if not fit.converged:
+            notes.append(f"{fit.anova_label} did not converge, so its tests cannot be trusted.")
+            warn(notes[-1], ConvergenceWarning)
+    rows = [(fit.n_params, fit.llf, fit.aic, fit.bic, *test) for fit, test in zip(fits, tests)]
+    columns = ["n_params", "llf", "aic", "bic", "df", "statistic", "pvalue"]
+    return AnnotatedTable.of(pd.DataFrame(rows, _labels(fits), columns), notes)
+
+
+def _statistic(small: Any, large: Any, notes: list[str]) -> float:
+    if _is_clustered(small) or _is_clustered(large):
+        if not (_is_clustered(large) and _is_plain(small) and _is_plain(large)):
+            raise OptionError(
+                "A likelihood ratio assumes independent rows, and a model here has clusters. For a robust Wald test "
+                "give cluster= to the larger model; with frailty or random effects, use its wald_test()."
+            )
+        notes.append(f"{_ROBUST_WALD}, each model against the one before.")
+        return embedding.wald_statistic(small, large)
+    if getattr(large, "cov_type", None) == "HC0":
+        warn("anova rests on the likelihood, and ignores cov_type='HC0'. For the robust form use wald_test().")
+    notes.append(f"{_LIKELIHOOD_RATIO}, each model against the one before.")
+    if _exceeds(small.llf, large):
+        notes.append(f"{large.anova_label} fits worse than a model within it, so it missed its maximum: no test.")
+        warn(notes[-1], ConvergenceWarning)
+        return np.nan
+    return max(2 * (large.llf - small.llf), 0.0)
+
+
+def _labels(fits: list[Any]) -> list[str]:
+    labels = [fit.anova_label for fit in fits]
+    return [f"{label} [{at}]" if labels.count(label) > 1 else label for at, label in enumerate(labels, 1)]
+
+
+def _on_one_basis(fits: list[Any], notes: list[str]) -> list[Any]:
     """Thin strata shrink the default spline. The other models are then refitted on it, so that they nest."""
-    chosen = [fit for fit in fits if isinstance(fit.basis, SplineBasis) and fit.model.basis_options.df is None]
-    smallest = min((fit.basis for fit in chosen), key=lambda basis: basis.size, default=None)
-    return [
-        fit.model.varied(basis=smallest).fit(cov_type=fit.cov_type)
-        if smallest and fit in chosen and fit.basis.axis == smallest.axis and fit.basis.size > smallest.size
-        else fit
+    chosen = [
+        fit
         for fit in fits
+        if isinstance(fit, Results)
+        and isinstance(fit.basis, SplineBasis)
+        and fit.model.basis_options.df is None
+        and fit.model.basis_options.basis in (None, "spline")
     ]
-
-
-def why_not_nested(small: Results, large: Results) -> str | None:
-    """Nesting is judged by what the columns span, whatever they are called."""
-    inner, outer = small.spec.layout, large.spec.layout
-    if inner.distribution != outer.distribution:
-        return "their distributions differ"
-    if not outer.basis.spans(inner.basis):
-        return "the larger model's baseline cannot take the shape of the other's"
-    one, two = small.model.frame.covariates, large.model.frame.covariates
-    if not _strata_nest(one, two):
-        return "the strata of one are not within those of the other"
-    if inner.has_scale and inner.scale_shift != outer.scale_shift and (inner.shift.size or one.offset is not None):
-        return "only one has scale_shift"
-    # A stratum's own baseline can take any shift or scale; one that varies linearly can take a shift.
-    shift_absorbed = two if not inner.has_scale or inner.scale_shift else None
-    scale_absorbed = two if two.cell is not None and not inner.scale_shift else None
-    parts = [("shift", shift_absorbed), ("scale", scale_absorbed)]
-    for part, absorbed in parts:
-        (columns, offset), (space, other_offset) = (_free_columns(fit, part) for fit in (small, large))
-        if not _within(np.vstack([columns, offset - other_offset]), space, absorbed):
-            return f"its {part} terms are not within the other's"
-    if large.model.constraints not in (None, small.model.constraints):
-        return "the larger model has constraints of its own"
-    return None
-
-
-def _free_columns(fit: Results, part: str) -> tuple[Array, Array]:
-    """The columns whose coefficients are estimated, and the part of the predictor that is fixed."""
-    layout, covariates = fit.spec.layout, fit.model.frame.covariates
-    coordinates, design = getattr(layout, part), getattr(covariates, part)
-    offset = coordinates.base @ design
-    if part == "shift":
-        offset = layout.sign * (offset if covariates.offset is None else offset + covariates.offset)
-    return coordinates.columns(design), offset
-
-
-def _strata_nest(one: Covariates, two: Covariates) -> bool:
-    if one.cell is not None and two.cell is not None:
-        return _within(one.cell[None].astype(float), np.empty((0, len(one))), two)
-    columns = one.varying if one.cell is None else one.cell == np.arange(one.cell.max() + 1)[:, None]
-    return columns is None or _within(columns.astype(float), np.empty((0, len(one))), two)
-
-
-def _within(columns: Array, space: Array, strata: Covariates | None) -> bool:
-    """Whether ``columns`` lie in the span of ``space``, the constant and the ``strata``."""
-    if strata is not None and strata.varying is not None:
-        space = np.vstack([space, strata.varying])
-    cell = np.zeros(columns.shape[1], int) if strata is None or strata.cell is None else strata.cell
-    scale = np.maximum(columns.std(axis=1), 1e-9 * np.abs(columns).max(axis=1))
-
-    def centered(matrix: Array) -> Array:
-        counts = np.bincount(cell)
-        return np.array([row - (np.bincount(cell, row) / counts)[cell] for row in matrix]).reshape(matrix.shape)
-
-    columns, space = centered(columns), centered(space)
-    if len(space):
-        space = space / np.maximum(np.linalg.norm(space, axis=1, keepdims=True), 1e-6)
-        columns = columns - np.linalg.lstsq(space.T, columns.T, rcond=1e-10)[0].T @ space
-    return bool((columns.std(axis=1) <= 1e-6 * scale).all())
+    smallest = min((fit.basis for fit in chosen), key=lambda basis: basis.size, default=None)
+    refitted = []
+    for fit in fits:
+        if smallest and fit in chosen and fit.basis.axis == smallest.axis and fit.basis.size > smallest.size:
+            notes.append(f"{fit.anova_label} was refitted on the stratified model's smaller spline, so that it nests.")
+            fit = fit.model.varied(basis=smallest).fit(cov_type=fit.cov_type)
+        refitted.append(fit)
+    return refitted

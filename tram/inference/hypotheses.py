@@ -22,7 +22,7 @@ def read_hypotheses(given: Any, names: Sequence[str]) -> tuple[Array, Array]:
     if isinstance(given, pd.DataFrame):
         if unknown := [name for name in given.columns if name not in names]:
             raise OptionError(f"The hypothesis names {listing(unknown)}. The coefficients are {listing(names)}.")
-        given = given.reindex(columns=names, fill_value=0).to_numpy()
+        given = given.reindex(columns=list(names), fill_value=0).to_numpy()
     spelled, readable = [given] if isinstance(given, str) else given, list(names)
     if isinstance(spelled, list | tuple) and spelled and all(isinstance(each, str) for each in spelled):
         spelled, readable = _without_awkward_names(spelled, names)

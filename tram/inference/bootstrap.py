@@ -1,0 +1,160 @@
+"""The bootstrap: refit on resampled data, in parallel, each replicate from a seed of its own."""
+
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from tram import limits
+from tram.arrays import Array
+from tram.engine.quadratic import Infeasible
+from tram.errors import DataError, LimitError, OptionError, choose, import_extra, listing, warn
+from tram.inference.resampling import Redrawn, Simulated, resampler
+from tram.inference.wald import critical_value
+from tram.progress import progress_bar
+from tram.spelling import spelled
+
+if TYPE_CHECKING:
+    from tram.model import TransformationModel
+    from tram.results.fit import Fit
+
+
+@dataclass(frozen=True)
+class Bootstrap:
+    """``replicates`` has a row for each refit that worked; ``failures`` says why each of the others did not."""
+
+    method: str
+    estimate: pd.Series
+    replicates: pd.DataFrame
+    failures: pd.Series
+
+    @property
+    def n_failed(self) -> int:
+        return len(self.failures)
+
+    @property
+    def bse(self) -> pd.Series:
+        """The replicates' standard deviations."""
+        return self.replicates.std(skipna=False)
+
+    @property
+    def bias(self) -> pd.Series:
+        return self.replicates.mean(skipna=False) - self.estimate
+
+    def cov_params(self) -> pd.DataFrame:
+        return self.replicates.cov()
+
+    @spelled
+    @np.errstate(invalid="ignore")
+    def conf_int(self, alpha: float = 0.05, method: str = "percentile") -> pd.DataFrame:
+        """``"percentile"`` intervals, or ``"basic"`` ones, which mirror them in the estimate."""
+        critical_value(alpha)
+        ends = np.quantile(self.replicates.to_numpy(), [alpha / 2, 1 - alpha / 2], axis=0, method="weibull").T
+        if choose("method", method, ["percentile", "basic"]) == "basic":
+            ends = 2 * self.estimate.to_numpy()[:, None] - ends[:, ::-1]
+        return pd.DataFrame(ends, self.estimate.index)
+
+    @spelled
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """``estimate``, ``bias``, ``se`` and the percentile interval ``lower``, ``upper``."""
+        lower, upper = self.conf_int(alpha).to_numpy().T
+        columns = {"estimate": self.estimate, "bias": self.bias, "se": self.bse}
+        return pd.DataFrame(columns).assign(lower=lower, upper=upper)
+
+    def __repr__(self) -> str:
+        title = f"Bootstrap ({self.method}): {len(self.replicates):,} replicates, and {self.n_failed:,} that failed"
+        return f"{title}\n{self.summary_frame().to_string()}"
+
+
+@dataclass(frozen=True)
+class _Refit:
+    """All that a worker needs."""
+
+    model: "TransformationModel"
+    data: Redrawn | Simulated
+    start: Array
+    statistic: Callable[[Any], Any] | None
+    size: int
+
+    def batch(self, seeds: Array) -> list[Array | str]:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return [self._one(seed) for seed in seeds]
+
+    def _one(self, seed: Array) -> Array | str:
+        """The statistic, or why there is none."""
+        spec = self.model.spec
+        # Thresholds at the observed values belong to the data that they came from.
+        basis = None if spec.outcome.kind == "nonparametric" else spec.layout.basis
+        try:
+            model = self.model.varied(frame=self.data.draw(np.random.default_rng(seed)), basis=basis)
+            if (lost := model.spec.layout.aliased & ~spec.layout.aliased).any():
+                return f"The resample cannot estimate {listing(np.array(model.exog_names)[lost])}."
+            fit = model.fit(start_params=self.start)
+        except (DataError, Infeasible) as error:
+            return str(error)
+        if not fit.converged:
+            return str(fit.estimate.problem)
+        values = _flattened(fit.params if self.statistic is None else self.statistic(fit)).to_numpy()
+        if len(values) != self.size:
+            raise OptionError(f"statistic must always give {self.size} numbers, and gave {len(values)} for a resample.")
+        return values
+
+
+def _flattened(values: Any) -> pd.Series:
+    try:
+        if isinstance(values, pd.DataFrame):
+            return pd.Series(values.to_numpy(float).ravel(), pd.MultiIndex.from_product([values.index, values.columns]))
+        return pd.Series(values if isinstance(values, pd.Series | dict) else np.ravel(values), dtype=float)
+    except (TypeError, ValueError):
+        raise OptionError(f"statistic must give numbers, not {type(values).__name__}.") from None
+
+
+def bootstrap(
+    fit: "Fit", n: int, method: str | None, statistic: Callable[[Any], Any] | None, rng: Any, n_jobs: int
+) -> Bootstrap:
+    if not isinstance(n, int | np.integer) or n < 2:
+        raise OptionError(f"n, the number of replicates, must be a whole number from 2 up, not {n!r}.")
+    if not isinstance(n_jobs, int | np.integer) or n_jobs == 0:
+        raise OptionError(f"n_jobs must be a number of processes, or -1 for one a core, not {n_jobs!r}.")
+    if statistic is not None and not callable(statistic):
+        raise OptionError(f"statistic must be a function of a fit, such as lambda fit: fit.params, not {statistic!r}.")
+    default = "clusters" if fit.cov_type == "cluster" else "rows"
+    method = choose("method", default if method is None else method, ["rows", "clusters", "parametric"])
+    data, joblib = resampler(fit, method), import_extra("joblib", "bootstrap")
+    if not fit.converged:
+        raise DataError(f"The bootstrap needs a fit that converged. {fit.estimate.problem}")
+    estimate = _flattened(fit.params if statistic is None else statistic(fit))
+    if estimate.empty:
+        raise OptionError("There is nothing to bootstrap. Give statistic=, a function of a fit that gives numbers.")
+    if n * (len(estimate) + 50) > limits.PREDICTIONS:
+        raise LimitError(f"{n:,} replicates of {len(estimate):,} numbers are above the limit. Ask for fewer.")
+    start = fit.params.to_numpy()
+    if fit.spec.outcome.kind != "nonparametric":
+        start = np.concatenate([fit.baseline_params.to_numpy(), start])
+    refit = _Refit(fit.model, data, start, statistic, len(estimate))
+    seeds = np.random.default_rng(rng).integers(2**63, size=(n, 2))
+    batches = np.array_split(seeds, min(n, max(50, 4 * joblib.effective_n_jobs(n_jobs))))
+    outcomes: list[Array | str] = []
+    with progress_bar(total=n, description="Bootstrap") as bar:
+        for done in joblib.Parallel(n_jobs, return_as="generator")(map(joblib.delayed(refit.batch), batches)):
+            outcomes += done
+            bar.update(len(done))
+    return _collected(method, estimate, outcomes)
+
+
+def _collected(method: str, estimate: pd.Series, outcomes: list[Array | str]) -> Bootstrap:
+    failures = {number: each for number, each in enumerate(outcomes) if isinstance(each, str)}
+    worked = [number for number in range(len(outcomes)) if number not in failures]
+    if failures:
+        message = f"{len(failures):,} of {len(outcomes):,} replicates failed"
+        commonest = Counter(failures.values()).most_common(1)[0][0]
+        if len(worked) < 2:
+            raise DataError(f"{message}. Most often: {commonest}")
+        warn(f"{message} and are left out, which may narrow the intervals; see .failures. Most often: {commonest}")
+    replicates = pd.DataFrame(np.array([outcomes[number] for number in worked]), worked, estimate.index)
+    return Bootstrap(method, estimate, replicates, pd.Series(failures, dtype=object))

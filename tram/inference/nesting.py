@@ -1,0 +1,133 @@
+"""Whether two models describe the same data, and whether one is a special case of the other."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+
+import numpy as np
+
+from tram.arrays import Array, Covariates
+from tram.errors import DataError
+from tram.inference.spans import unexplained
+from tram.inference.wald import chi2_sf
+
+if TYPE_CHECKING:
+    from tram.model import TransformationModel
+
+
+@dataclass(frozen=True)
+class Nesting:
+    """``reason`` says why the models are not nested, if so. ``n_boundary`` counts variances tested at zero."""
+
+    reason: str | None = None
+    n_boundary: int = 0
+
+    def pvalue(self, statistic: float, df: int) -> float:
+        """On a boundary, from equal parts of χ² on ``df`` and ``df - 1`` (Self and Liang 1987).
+
+        That is the limit for one variance with its covariances, and an upper bound for several.
+        """
+        if self.reason or df <= 0 or np.isnan(statistic):
+            return np.nan
+        if not self.n_boundary:
+            return chi2_sf(statistic, df)
+        return (chi2_sf(statistic, df) + (chi2_sf(statistic, df - 1) if df > 1 else float(statistic < 1e-6))) / 2
+
+
+@runtime_checkable
+class Comparable(Protocol):
+    """What ``anova`` asks of a result, besides ``llf``, ``n_params``, ``aic``, ``bic`` and ``converged``."""
+
+    @property
+    def anova_label(self) -> str: ...
+
+    @property
+    def anova_models(self) -> "tuple[TransformationModel, ...]":
+        """The model of each response."""
+
+    def anova_nesting(self, smaller: Any) -> Nesting: ...
+
+
+def require_same_data(first: "TransformationModel", second: "TransformationModel") -> None:
+    one, two = first.frame, second.frame
+    if not one.index.equals(two.index):
+        raise DataError(
+            f"The models were fitted on different rows ({len(one.index):,} and {len(two.index):,}), or in another "
+            "order. Drop the rows with missing values in any of them, and refit."
+        )
+    responses = (vars(model.sample.response).values() for model in (first, second))
+    if not all(_same(*pair) for pair in zip(*responses)):
+        raise DataError(
+            "The models have different responses, or treat one differently, so their likelihoods do not compare. "
+            "For a response and its logarithm, use tram.compare."
+        )
+    if not _same(*(np.ones(len(one.index)) if frame.weights is None else frame.weights for frame in (one, two))):
+        raise DataError("The models have different weights, so their likelihoods do not compare.")
+
+
+def _same(one: Array | None, two: Array | None) -> bool:
+    return one is two or (one is not None and two is not None and np.array_equal(one, two))
+
+
+def why_not_nested(small: "TransformationModel", large: "TransformationModel") -> str | None:
+    """Nesting is judged by what the columns span, whatever they are called. Frailty is left to the caller."""
+    inner, outer = small.spec.layout, large.spec.layout
+    if inner.distribution != outer.distribution:
+        return "their distributions differ"
+    if not outer.basis.spans(inner.basis):
+        return "the larger model's baseline cannot take the shape of the other's"
+    one, two = small.frame.covariates, large.frame.covariates
+    has_level = outer.strata.constant is not None
+    if not _strata_nest(one, two, has_level):
+        return "the strata of one are not within those of the other"
+    if _constraints(small) != _constraints(large):
+        return "their constraints differ"
+    (shift, offset), (other_shift, other_offset) = predictor_parts(small, "shift"), predictor_parts(large, "shift")
+    (scale, base), (other_scale, other_base) = predictor_parts(small, "scale"), predictor_parts(large, "scale")
+    free_slope, shifted = not outer.basis.fixed[1].any(), bool(len(shift) or offset.any())
+    scaled_shift = inner.has_scale and inner.scale_shift and shifted
+    # If the strata can take over the scale, the larger model does without its own.
+    stretch = np.exp((np.sqrt(np.arange(2, len(scale) + 2)) % 1 + 0.1) @ np.tanh(scale) / 4) * (1 + np.abs(base))
+    by_strata = inner.has_scale and free_slope and not scaled_shift and _strata_nest(one, two, has_level, stretch)
+    scale_needed = inner.has_scale and not by_strata
+    if scale_needed and inner.scale_shift != outer.scale_shift and shifted:
+        return "only one has scale_shift"
+    # The baseline can take a constant from the shift, unless the scale multiplies only one of the two.
+    takes_shift = has_level and (not scale_needed or outer.scale_shift) and not getattr(outer.basis, "anchored", False)
+    if not _within(np.vstack([shift, offset - other_offset]), other_shift, two if takes_shift else None, takes_shift):
+        return "its shift terms are not within the other's"
+    takes_scale = free_slope and not (outer.scale_shift and other_offset.any())
+    cells = two if takes_scale and two.cell is not None and not scaled_shift else None
+    wanted = np.vstack([scale, base - other_base]) if scale_needed else other_base[None]
+    return None if _within(wanted, other_scale, cells, takes_scale) else "its scale terms are not within the other's"
+
+
+def _constraints(model: "TransformationModel") -> set[str]:
+    given = [model.constraints] if isinstance(model.constraints, str) else model.constraints or []
+    return {"".join(text.split()) for text in given}
+
+
+def predictor_parts(model: "TransformationModel", part: str) -> tuple[Array, Array]:
+    """Of the shift or the scale: columns that span what is estimated, and the signed part that is fixed."""
+    layout, covariates = model.spec.layout, model.frame.covariates
+    coordinates, design = getattr(layout, part), getattr(covariates, part)
+    offset = coordinates.base @ design
+    if part == "shift":
+        offset = layout.sign * (offset if covariates.offset is None else offset + covariates.offset)
+    return coordinates.matrix.T @ design, offset
+
+
+def strata_columns(covariates: Covariates) -> Array:
+    if covariates.cell is not None:
+        return (covariates.cell == np.arange(covariates.cell.max() + 1)[:, None]).astype(float)
+    return np.ones((1, len(covariates))) if covariates.varying is None else covariates.varying
+
+
+def _strata_nest(one: Covariates, two: Covariates, has_level: bool, factor: Any = 1.0) -> bool:
+    """Whether every baseline of ``one``, times ``factor``, is a baseline of ``two``."""
+    # Cells lie within cells if one column that tells them apart does.
+    columns = 1.0 + one.cell[None] if one.cell is not None and two.varying is None else strata_columns(one)
+    return _within(columns * factor, np.empty((0, len(one))), two, has_level)
+
+
+def _within(columns: Array, space: Array, strata: Covariates | None, constant: bool) -> bool:
+    return not unexplained(columns, space, strata, constant=constant).any()

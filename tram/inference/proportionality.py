@@ -1,0 +1,105 @@
+"""Is a shift term's effect the same at every value of the response?
+
+The alternative adds ``δ x g(y)`` to the baseline, where g follows the response's marginal distribution function.
+Moving δ moves row i along one direction of the baseline's parameters, x_i times as far, so the score and the
+information of δ come from the rows' ordinary scores and their slopes in that direction.
+"""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from tram.arrays import Array
+from tram.bases.discrete import DiscreteBasis
+from tram.engine.covariance import meat
+from tram.errors import OptionError
+from tram.inference.hypotheses import quadratic_form
+from tram.inference.residuals import row_likelihood
+from tram.inference.restricted import require_plain_likelihood
+from tram.inference.wald import chi2_sf
+
+if TYPE_CHECKING:
+    from tram.results.fit import Fit
+
+_STEP = 1e-4
+
+
+def proportionality_test(fit: "Fit") -> pd.DataFrame:
+    require_plain_likelihood(fit, "proportionality_test()", "anova() against a model with the term among the strata")
+    layout, terms = fit.spec.layout, fit.spec.recipe.shift.term_columns
+    if not terms:
+        raise OptionError("The model has no shift terms, so it assumes no constant effect that could be tested.")
+    if layout.basis.size < 2:
+        raise OptionError(
+            f"'{fit.spec.response_name}' has two categories and one threshold, so an effect has nothing to vary over."
+        )
+    scores = _Scores(fit)
+    tests = []
+    for term, columns in terms.items():
+        design = fit.model.sample.covariates.shift[[column for column in columns if not layout.shift.aliased[column]]]
+        df, statistic = scores.test(design, f"'{term}'") if len(design) else (0, np.nan)
+        tests.append((df, statistic, chi2_sf(statistic, df)))
+    return pd.DataFrame(tests, list(terms), ["df", "statistic", "pvalue"])
+
+
+def _direction(fit: "Fit") -> Array:
+    """The parameters of g, the same in every stratum."""
+    layout, marginal = fit.spec.layout, fit.model.marginal
+    basis = layout.basis
+    if isinstance(basis, DiscreteBasis):
+        shape = marginal.at(basis.axis.values[:-1])
+    else:
+        with np.errstate(all="ignore"):
+            shape = np.interp(basis.sites, basis.axis.forward(marginal.values), marginal.cdf)
+    if not np.ptp(shape) > 0:
+        shape = basis.sites
+    direction = np.zeros(layout.size)
+    direction[: layout.n_baseline] = layout.pooled((shape - shape.mean()) / np.ptp(shape))
+    return direction
+
+
+class _Scores:
+    """Row by row: the scores in the model's parameters, and what the direction of g does to them."""
+
+    def __init__(self, fit: "Fit") -> None:
+        self.fit, params = fit, fit.solution.params
+        likelihood, direction = row_likelihood(fit), _direction(fit)
+        covariance = fit.model.problem.covariance(fit.solution)
+        # The estimate answers to the data only along the constraints that bind.
+        self.covariance = replace(covariance, fixed=np.vstack([covariance.fixed, covariance.binding]))
+        smooth = fit.spec.layout.distribution.smoothed(fit.nobs**-0.4)
+        likelihood = likelihood.using(smooth) if smooth else likelihood
+        self.ordinary = likelihood.scores(params)
+        self.along = self.ordinary @ direction
+        ahead, behind = (likelihood.scores(params + side * _STEP * direction) for side in (1, -1))
+        self.mixed: Any = (behind - ahead) / (2 * _STEP)
+        self.curvature = self.mixed @ direction
+        self.total = np.ravel(self.ordinary.sum(axis=0))
+
+    def test(self, design: Array, subject: str) -> tuple[int, float]:
+        """The degrees of freedom and the statistic for the columns of one term."""
+        weights = self.fit.model.sample.weights
+        design = design - np.average(design, axis=1, weights=weights)[:, None]
+        cross = self.mixed.T @ design.T
+        explained = self.covariance.solve(cross)
+        score = design @ self.along - self.total @ explained
+        information = (design * self.curvature) @ design.T - cross.T @ explained
+        # The term may be among the strata or the scale terms too, and so be free to vary already.
+        spread = np.sqrt(design**2 @ np.abs(self.curvature)) + 1e-300
+        values, vectors = np.linalg.eigh(information / spread / spread[:, None])
+        free = np.abs(values) > 1e-6
+        if not free.any():
+            return 0, np.nan
+        combine = vectors[:, free] / spread[:, None]
+        if self.fit.cov_type == "nonrobust" and values[free].min() > 0:
+            return int(free.sum()), float((score @ combine) ** 2 @ (1 / values[free]))
+        efficient = ((design * self.along).T - self.ordinary @ explained) @ combine
+        if self.fit.cov_type == "nonrobust" and weights is not None:
+            efficient /= np.sqrt(weights)[:, None]
+        clusters = self.fit.model.frame.clusters if self.fit.cov_type == "cluster" else None
+        # A statistic from no more clusters than columns is a constant, and so no test.
+        few = clusters is not None and clusters.max() < free.sum()
+        variance = np.zeros((free.sum(),) * 2) if few else meat(efficient, clusters)
+        return int(free.sum()), quadratic_form(score @ combine, variance, subject)

@@ -1,0 +1,222 @@
+"""Fits with one coefficient held, and the profile and score intervals that follow from them."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tram.arrays import Array
+from tram.engine.constraints import Linear
+from tram.engine.covariance import Covariance
+from tram.engine.layout import Layout
+from tram.engine.newton import Solution, factorize
+from tram.engine.problem import Problem
+from tram.engine.quadratic import Infeasible
+from tram.errors import ConvergenceWarning, OptionError, listing, suggestion, warn
+from tram.inference.crossing import Statistic, crossing
+
+if TYPE_CHECKING:
+    from tram.results.fit import Fit
+
+
+def require_plain_likelihood(fit: "Fit", subject: str, instead: str) -> None:
+    if fit.model.frailty is not None:
+        raise OptionError(f"{subject} is not available with frailty. Use {instead}.")
+    if not fit.converged:
+        warn(f"{subject} starts from a fit that did not converge. {fit.estimate.problem}", ConvergenceWarning)
+
+
+def require_independent_rows(fit: "Fit", subject: str, instead: str, trusts_model: bool = True) -> None:
+    """Refuse a clustered fit, and say so if the HC0 covariance will play no part."""
+    if fit.cov_type == "cluster":
+        raise OptionError(
+            f"{subject} assumes independent rows, and this fit has clusters. Use {instead}, which is cluster-robust."
+        )
+    require_plain_likelihood(fit, subject, "conf_int(), t_test() or wald_test_terms()")
+    if fit.cov_type == "HC0" and trusts_model:
+        warn(f"{subject} rests on the likelihood, and ignores cov_type='HC0'. For the robust form use {instead}.")
+
+
+def has_one_maximum(layout: Layout) -> bool:
+    return layout.distribution.log_concave and not layout.scale.size
+
+
+def position_of(fit: "Fit", parm: str) -> int:
+    """Where an estimated coefficient stands in ``params``."""
+    names, layout = fit.spec.recipe.coefficient_names, fit.spec.layout
+    if not isinstance(parm, str) or parm not in names:
+        raise OptionError(
+            f"parm must name one coefficient, not {parm!r}.{suggestion(parm, names)} They are {listing(names)}."
+        )
+    position = names.index(parm)
+    if not layout.estimated[position]:
+        state = "aliased" if layout.aliased[position] else "fixed"
+        raise OptionError(f"'{parm}' is {state}, so it was not estimated and cannot be tested.")
+    return position
+
+
+def coefficient_rows(layout: Layout) -> Linear:
+    """Equalities that hold each reported coefficient at zero, whatever the centring."""
+    origin = np.zeros(layout.size)
+    rows = replace(layout, scale_shift=False).coefficient_jacobian(origin)
+    return Linear(rows, np.zeros(len(rows)))
+
+
+def best_holding(problem: Problem, held: Linear, near: Solution) -> Solution:
+    """The restricted maximum. If there may be several, the better of a warm and a cold start."""
+    warm = problem.solve_holding(held, near)
+    if has_one_maximum(problem.layout):
+        return warm
+    cold = replace(problem, constraints=problem.constraints.holding(held)).solve()
+    return cold if cold.converged and cold.value > warm.value + 1e-6 * problem.likelihood.mean_weight else warm
+
+
+def linear_in_coefficients(fit: "Fit") -> tuple[Problem, Solution]:
+    """The fit in coordinates of which every reported coefficient is a linear function."""
+    layout = fit.spec.layout
+    if not (layout.scale_shift and layout.scale.center.any()):
+        return fit.model.problem, fit.solution
+    problem, params = fit.model.varied(constraints=[]).problem, fit.solution.params
+    return problem, problem.solve(problem.layout.internal(layout.baseline(params), layout.coefficients(params)))
+
+
+class Path:
+    """The maxima with one coefficient held at one value after another, each started from the nearest so far."""
+
+    def __init__(self, fit: "Fit", position: int, problem: Problem, top: Solution) -> None:
+        self.fit, self.position, self.problem, self.top = fit, position, problem, top
+        self.name = fit.spec.recipe.coefficient_names[position]
+        layout = problem.layout
+        rows = layout.coefficient_jacobian(top.params)
+        self.row, self.estimate = rows[position], float(layout.coefficients(top.params)[position])
+        # The internal step that raises this coefficient by one, and no other.
+        others = rows[layout.estimated, layout.n_baseline :]
+        self._alone = np.linalg.solve(others, (np.flatnonzero(layout.estimated) == position).astype(float))
+        # Columns are whitened, so this much of the coefficient moves z by about one.
+        self._unit = float(np.linalg.norm(self.row))
+        error = np.sqrt(self.row @ problem.covariance(top).solve(self.row))
+        self.step = float(np.fmin(error, 2 * self._unit / min(np.sqrt(problem.likelihood.mean_weight), 1)))
+        self._known = {self.estimate: top}
+        self._warned = False
+
+    @classmethod
+    def of(cls, fit: "Fit", parm: str) -> "Path":
+        return cls(fit, position_of(fit, parm), *linear_in_coefficients(fit))
+
+    def at(self, value: float, thorough: bool = False) -> Solution | None:
+        """None if the constraints rule ``value`` out, or no fit there has any likelihood."""
+        if value not in self._known:
+            held = Linear(self.row[None] / self._unit, np.array([value / self._unit]))
+            near = self._known[min(self._known, key=lambda known: abs(known - value))]
+            try:
+                found = best_holding(self.problem, held, near) if thorough else self.problem.solve_holding(held, near)
+            except Infeasible:
+                return None
+            if not np.isfinite(found.value):
+                return None
+            if found.value > self.top.value + 1e-3 * self.problem.likelihood.mean_weight:
+                self._doubt(
+                    f"Holding '{self.name}' at {value:.4g} raises the likelihood, so the fit missed its maximum. "
+                    "Fit again with other start_params."
+                )
+            self._known[value] = found
+        return self._known[value]
+
+    def null(self, value: float) -> Solution:
+        """The fit under the hypothesis of a test."""
+        found = self.at(value, thorough=True)
+        if found is None:
+            raise OptionError(
+                f"The model cannot be fitted with '{self.name}' at {value:g}: the constraints or the data rule it out."
+            )
+        self._check(value)
+        return found
+
+    def slope(self, solution: Solution) -> float:
+        """∂ℓ/∂βⱼ."""
+        return float(solution.at.gradient[self.problem.layout.n_baseline :] @ self._alone)
+
+    def variance(self, solution: Solution) -> float:
+        """Vⱼⱼ; NaN where the information is not positive definite."""
+        covariance = self.problem.covariance(solution)
+        if not has_one_maximum(self.problem.layout) and _indefinite(covariance):
+            return np.nan
+        return float(self.row @ covariance.solve(self.row))
+
+    def score(self, solution: Solution) -> float:
+        """Rao's statistic, with R's sign."""
+        return float(-self.slope(solution) * np.sqrt(self.variance(solution)))
+
+    def require_free(self, subject: str) -> None:
+        """A score is zero at the estimate only if no constraint acts on its coefficient."""
+        rows = np.vstack([self.top.binding.rows, self.problem.constraints.equalities.rows])
+        if (np.abs(rows[:, self.problem.layout.n_baseline :] @ self._alone) > 1e-9 * np.linalg.norm(self._alone)).any():
+            raise OptionError(
+                f"A constraint on '{self.name}' binds, so {subject} does not apply. Use conf_int(method='profile')."
+            )
+
+    def profile_interval(self, critical: float) -> tuple[float, float]:
+        unconstrained = not self.fit.model.constraints and not self.problem.layout.distribution.smoothed(1.0)
+
+        def signed_root(value: float) -> tuple[float, float | None]:
+            solution = self.at(value)
+            if solution is None:
+                return np.nan, None
+            root = np.sign(value - self.estimate) * np.sqrt(max(2 * (self.top.value - solution.value), 0))
+            return root, -self.slope(solution) / root if unconstrained and abs(root) > 1e-3 else None
+
+        return self._end(signed_root, -critical, 0.0), self._end(signed_root, critical, 0.0)
+
+    def interval(self, statistic: Callable[[Solution], float], low: float, high: float) -> tuple[float, float]:
+        """The values at which ``statistic``, a rising function of the restricted fit, is ``low`` and ``high``."""
+
+        def along(value: float) -> tuple[float, None]:
+            solution = self.at(value)
+            return np.nan if solution is None else statistic(solution), None
+
+        start = float(np.nan_to_num(statistic(self.top)))
+        return self._end(along, low, start), self._end(along, high, start)
+
+    def _end(self, statistic: Statistic, target: float, start: float) -> float:
+        if np.isinf(target):
+            return target
+        if not self.fit.converged and (target - start) * self.estimate > 0:
+            # Under separation the likelihood stays level all the way out.
+            further = self.at(self.estimate + np.sign(self.estimate) * 2 * self._unit)
+            if further is not None and further.value > self.top.value - 1e-6 * self.problem.likelihood.mean_weight:
+                return float(np.sign(self.estimate) * np.inf)
+        reach = 100 * max(self.step, self._unit) + 2 * abs(self.estimate)
+        end = crossing(statistic, target, self.estimate, start, self.step, reach)
+        if np.isfinite(end):
+            self._check(min(self._known, key=lambda known: abs(known - end)))
+        return float(end)
+
+    def _check(self, value: float) -> None:
+        if self.fit.converged and not self._known[value].converged:
+            self._doubt(f"The fit with '{self.name}' held at {value:.4g} did not converge, so the result is in doubt.")
+
+    def _doubt(self, message: str) -> None:
+        if not self._warned:
+            warn(message, ConvergenceWarning)
+        self._warned = True
+
+
+def _indefinite(covariance: Covariance) -> bool:
+    return factorize(covariance.information, covariance.fixed, covariance.binding).indefinite
+
+
+def intervals(fit: "Fit", method: str, critical: float) -> Array:
+    """Profile or score intervals for all coefficients; NaN for those that were not estimated."""
+    require_independent_rows(fit, f"conf_int(method='{method}')", "method='wald'")
+    estimated = fit.spec.layout.estimated
+    ends = np.full((len(estimated), 2), np.nan)
+    problem, top = linear_in_coefficients(fit)
+    for position in np.flatnonzero(estimated).tolist():
+        path = Path(fit, position, problem, top)
+        if method == "profile":
+            ends[position] = path.profile_interval(critical)
+        else:
+            path.require_free("a score interval")
+            ends[position] = path.interval(path.score, -critical, critical)
+    return ends

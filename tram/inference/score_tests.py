@@ -1,0 +1,215 @@
+"""Three tests of one coefficient, all built on the score of the fit that holds it."""
+
+from copy import deepcopy
+from dataclasses import dataclass
+from inspect import Parameter, signature
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import special
+
+from tram.arrays import Array, Covariates
+from tram.engine.likelihood import Likelihood
+from tram.engine.newton import Solution
+from tram.errors import DataError, OptionError, choose, warn
+from tram.inference.permutation import Blocks
+from tram.inference.restricted import Path, require_independent_rows, require_plain_likelihood
+from tram.inference.spans import unexplained
+from tram.inference.wald import critical_value
+
+if TYPE_CHECKING:
+    from tram.results.fit import Fit
+
+_RELATIONS = {"two-sided": "!=", "less": "<", "greater": ">"}
+
+
+@dataclass(frozen=True)
+class ScoreTest:
+    """A test of one coefficient. As in R, ``statistic`` is negative when the estimate is above ``nullvalue``."""
+
+    method: str
+    parm: str
+    estimate: float
+    nullvalue: float
+    alternative: str
+    alpha: float
+    statistic: float
+    pvalue: float
+    conf_int: tuple[float, float]
+
+    def __repr__(self) -> str:
+        lower, upper = self.conf_int
+        return (
+            f"{self.method}\n"
+            f"Alternative: {self.parm} {_RELATIONS[self.alternative]} {self.nullvalue:g}\n"
+            f"Z = {self.statistic:.4f}, p-value = {self.pvalue:.4g}\n"
+            f"Estimate {self.estimate:.5g}, {100 * (1 - self.alpha):g} % interval ({lower:.5g}, {upper:.5g})"
+        )
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    parm: str
+    nullvalue: float
+    alternative: str
+    alpha: float
+
+    def __post_init__(self) -> None:
+        choose("alternative", self.alternative, _RELATIONS)
+        critical_value(self.alpha)
+        if not isinstance(self.nullvalue, Real) or not np.isfinite(self.nullvalue):
+            raise OptionError(f"nullvalue must be a finite number, not {self.nullvalue!r}.")
+
+    def evidence(self, statistic: Any) -> Any:
+        """The statistic, turned so that large values speak for the alternative."""
+        return {"two-sided": np.abs(statistic), "less": statistic, "greater": -statistic}[self.alternative]
+
+    def accepted(self, critical: float | None = None) -> tuple[float, float]:
+        """The statistics whose evidence is below ``critical``, by default the normal one."""
+        if critical is None:
+            critical = float(-special.ndtri(self.alpha / (2 if self.alternative == "two-sided" else 1)))
+        return (
+            -np.inf if self.alternative == "less" else -critical,
+            np.inf if self.alternative == "greater" else critical,
+        )
+
+    def outcome(
+        self, method: str, path: Path, statistic: float, ends: tuple[float, float], pvalue: float | None = None
+    ) -> ScoreTest:
+        if pvalue is None:
+            pvalue = float(special.ndtr(-self.evidence(statistic))) * (2 if self.alternative == "two-sided" else 1)
+        return ScoreTest(
+            method, estimate=path.estimate, statistic=float(statistic), pvalue=pvalue, conf_int=ends, **vars(self)
+        )
+
+
+def score_test(fit: "Fit", hypothesis: Hypothesis) -> ScoreTest:
+    require_independent_rows(fit, "score_test()", "robust_score_test()")
+    path = Path.of(fit, hypothesis.parm)
+    path.require_free("a score test")
+    null = path.null(hypothesis.nullvalue)
+    statistic = -path.slope(null) * np.sqrt(_null_variance(path, null))
+    return hypothesis.outcome("Score test", path, statistic, path.interval(path.score, *hypothesis.accepted()))
+
+
+def _null_variance(path: Path, null: Solution) -> float:
+    variance = path.variance(null)
+    if np.isfinite(variance):
+        return variance
+    warn(
+        f"The null value of '{path.name}' is so far from the estimate that the information there is not positive "
+        "definite. The information at the estimate is used instead."
+    )
+    return path.variance(path.top)
+
+
+def perm_test(fit: "Fit", hypothesis: Hypothesis, nresample: int | None, rng: Any) -> ScoreTest:
+    require_independent_rows(fit, "perm_test()", "robust_score_test()", trusts_model=False)
+    if nresample is not None and (not isinstance(nresample, int | np.integer) or nresample < 1):
+        raise OptionError(f"nresample must be a positive whole number, not {nresample!r}.")
+    path, sample = Path.of(fit, hypothesis.parm), fit.model.sample
+    path.require_free("a permutation test")
+    null = path.null(0.0)
+    blocks = Blocks.of(sample, _column(path), _residuals(path, null))
+    if not blocks.variance > 0:
+        raise DataError(
+            f"'{path.name}' does not vary within the strata, so there is nothing to permute. Use score_test()."
+        )
+    method, pvalue, critical = "Asymptotic permutation test", None, None
+    if nresample is not None:
+        method = f"Permutation test, {nresample:,} resamples"
+        evidence = np.sort(hypothesis.evidence(blocks.resampled(nresample, rng)))[::-1]
+        # The observed arrangement counts as one, and so do ties that rounding has split.
+        pvalue = float(1 + np.sum(evidence >= hypothesis.evidence(blocks.statistic) - 1e-7)) / (nresample + 1)
+        rank = int(hypothesis.alpha * (nresample + 1) + 1e-9)
+        critical = float(evidence[rank - 1]) if rank else np.inf
+    low, high = np.multiply(hypothesis.accepted(critical), np.sqrt(blocks.variance * _null_variance(path, null)))
+    return hypothesis.outcome(method, path, blocks.statistic, path.interval(path.score, low, high), pvalue)
+
+
+def robust_score_test(fit: "Fit", hypothesis: Hypothesis, learner: Any) -> ScoreTest:
+    require_plain_likelihood(fit, "robust_score_test()", "t_test()")
+    path, sample = Path.of(fit, hypothesis.parm), fit.model.sample
+    path.require_free("a score test")
+    clusters = fit.model.frame.clusters if fit.cov_type == "cluster" else None
+    left = _left_by_others(path, learner)
+    weights = np.ones(len(sample)) if sample.weights is None else sample.weights
+
+    def statistic(solution: Solution) -> float:
+        products, counts = left * _residuals(path, solution), weights
+        if clusters is not None:
+            products = np.bincount(clusters, weights * products)
+            counts = np.ones(len(products))
+        total, n = counts @ products, counts.sum()
+        with np.errstate(all="ignore"):
+            return float(total / np.sqrt(n / (n - 1) * counts @ (products - total / n) ** 2))
+
+    method = "Doubly robust score test" + ", by clusters" * (clusters is not None)
+    observed = statistic(path.null(hypothesis.nullvalue))
+    return hypothesis.outcome(method, path, observed, path.interval(statistic, *hypothesis.accepted()))
+
+
+def _column(path: Path) -> Array:
+    """The coefficient's design column, signed as it enters z."""
+    covariates, position = path.fit.model.sample.covariates, path.position
+    n_shift = len(covariates.shift)
+    if position < n_shift:
+        return path.problem.layout.sign * covariates.shift[position]
+    return covariates.scale[position - n_shift]
+
+
+def _residuals(path: Path, solution: Solution) -> Array:
+    """Minus each row's unweighted slope in the predictor that the coefficient belongs to."""
+    layout, likelihood, sample = path.problem.layout, path.problem.likelihood, path.fit.model.sample
+    assert isinstance(likelihood, Likelihood)
+    # At a kink, the slopes that balance are those of the smooth stand-in that was maximised.
+    smooth = layout.distribution.smoothed(1e-4)
+    slopes, in_scale = (likelihood.using(smooth) if smooth else likelihood).row_slopes(solution.params)
+    if path.position >= len(sample.covariates.shift):
+        slopes = in_scale / 2
+    elif layout.scale_shift:
+        slopes = slopes * layout.predictors(solution.params, sample.covariates)[1]
+    return -slopes if sample.weights is None else -slopes / sample.weights
+
+
+def _left_by_others(path: Path, learner: Any) -> Array:
+    """The part of the coefficient's column that the strata and the rest of its predictor do not explain."""
+    sample, column = path.fit.model.sample, _column(path)
+    covariates, estimated = sample.covariates, path.problem.layout.estimated.copy()
+    estimated[path.position] = False
+    in_shift, in_scale = np.split(estimated, [len(covariates.shift)])
+    others = covariates.shift[in_shift] if path.position < len(in_shift) else covariates.scale[in_scale]
+    features = np.empty((0, 0)) if learner is None else _with_strata(others, covariates)
+    if not len(features):
+        left = unexplained(column[None], others, covariates, sample.weights)[0]
+    else:
+        design = path.problem.layout.sign if path.position < len(in_shift) else 1
+        left = column - design * _learned(learner, features.T, design * column, sample.weights)
+    if not left.std() > 1e-8 * column.std():
+        raise DataError(
+            f"The other columns predict '{path.name}' exactly, so nothing is left to test. "
+            "Use score_test(), or a learner that does not interpolate."
+        )
+    return left
+
+
+def _with_strata(columns: Array, covariates: Covariates) -> Array:
+    if covariates.cell is not None:
+        return np.vstack([columns, covariates.cell == np.arange(1, covariates.cell.max() + 1)[:, None]])
+    return columns if covariates.varying is None else np.vstack([columns, covariates.varying])
+
+
+def _learned(learner: Any, features: Array, target: Array, weights: Array | None) -> Array:
+    if isinstance(learner, type) or not (hasattr(learner, "fit") and hasattr(learner, "predict")):
+        raise OptionError(f"learner must be an object with fit(X, y) and predict(X), not {learner!r}.")
+    accepted = signature(learner.fit).parameters.values()
+    weighs = any(each.name == "sample_weight" or each.kind == Parameter.VAR_KEYWORD for each in accepted)
+    if weights is not None and not weighs:
+        raise OptionError("The model has weights, so the learner's fit() must take sample_weight. Use another learner.")
+    learner = deepcopy(learner)
+    learner.fit(features, target, **({} if weights is None else {"sample_weight": weights}))
+    predicted = np.ravel(np.asarray(learner.predict(features), float))
+    if predicted.shape != target.shape or not np.isfinite(predicted).all():
+        raise OptionError("The learner's predict() must give one finite number for each row.")
+    return predicted

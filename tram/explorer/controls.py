@@ -1,0 +1,220 @@
+"""The controls of a page. Each draws itself, and checks what comes back.
+
+Settings travel as a query string, in the address and over the websocket alike, and neither is trusted.
+"""
+
+import json
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+from urllib.parse import parse_qs
+
+from htmltools import Tag, TagChild, tags
+
+from tram.errors import OptionError, listing
+
+Query = Mapping[str, Sequence[str]]
+Settings = dict[str, Any]
+
+_MOST_CHARACTERS = 5_000
+
+
+def parse_query(text: object) -> Query:
+    if not isinstance(text, str):
+        raise OptionError("The settings cannot be read. Load the page again.")
+    return parse_qs(text, keep_blank_values=True)
+
+
+def first(query: Query, name: str, default: str = "") -> str:
+    return query.get(name, [default])[0]
+
+
+@dataclass(frozen=True)
+class Control:
+    """With ``when``, it counts only while the control named first has one of the values that follow."""
+
+    name: str
+    label: str
+    default: Any
+    _: KW_ONLY
+    hint: str = ""
+    when: tuple[str, ...] = ()
+    half: bool = False
+
+    def spelled_default(self) -> list[str]:
+        return ["" if self.default is None else str(self.default)]
+
+    def given(self, query: Query) -> Sequence[str]:
+        return query.get(self.name) or self.spelled_default()
+
+    def read(self, given: Sequence[str]) -> Any:
+        raise NotImplementedError
+
+    def value(self, query: Query) -> Any:
+        return self.read(self.given(query))
+
+    def widget(self, given: Sequence[str]) -> TagChild:
+        raise NotImplementedError
+
+    def html(self, query: Query) -> Tag:
+        return tags.div(
+            self.widget(self.given(query)),
+            tags.small(self.hint) if self.hint else None,
+            class_=f"control {type(self).__name__.lower()}" + " half" * self.half,
+            data_name=self.name,
+            data_default=json.dumps(self.spelled_default()),
+            data_when=json.dumps(self.when) if self.when else None,
+        )
+
+    def labelled(self, *children: TagChild) -> Tag:
+        return tags.label(tags.span(self.label), *children)
+
+
+@dataclass(frozen=True)
+class Number(Control):
+    """An ``optional`` one may be left empty, which reads as None."""
+
+    low: float = -math.inf
+    high: float = math.inf
+    whole: bool = False
+    optional: bool = False
+    placeholder: str = ""
+
+    def read(self, given: Sequence[str]) -> float | None:
+        if self.optional and not given[0].strip():
+            return None
+        try:
+            value = float(given[0])
+        except ValueError:
+            value = math.nan
+        if not (math.isfinite(value) and self.low <= value <= self.high) or (self.whole and value % 1):
+            limits = f" from {self.low:g} to {self.high:g}" if math.isfinite(self.high) else ""
+            raise OptionError(f"{self.label} must be a {'whole ' * self.whole}number{limits}.")
+        return int(value) if value.is_integer() and abs(value) < 1e15 else value
+
+    def field(self, kind: str, value: str, step: object) -> Tag:
+        low, high = (str(end) if math.isfinite(end) else None for end in (self.low, self.high))
+        placeholder = self.placeholder or None
+        return tags.input(
+            type=kind, name=self.name, min=low, max=high, step=str(step), value=value, placeholder=placeholder
+        )
+
+    def widget(self, given: Sequence[str]) -> TagChild:
+        return self.labelled(self.field("number", given[0], 1 if self.whole else "any"))
+
+
+@dataclass(frozen=True)
+class Slider(Number):
+    step: float = 1
+
+    def widget(self, given: Sequence[str]) -> TagChild:
+        return self.labelled(tags.output(given[0]), self.field("range", given[0], self.step))
+
+
+@dataclass(frozen=True)
+class Choice(Control):
+    """``options`` maps each value to its label."""
+
+    options: Mapping[str, str]
+
+    def check(self, value: str) -> str:
+        if value not in self.options:
+            raise OptionError(f"{self.label} must be one of {listing(self.options.values())}.")
+        return value
+
+    def read(self, given: Sequence[str]) -> Any:
+        return self.check(given[0])
+
+    def widget(self, given: Sequence[str]) -> TagChild:
+        chosen = given[0] if given[0] in self.options else self.default
+        options = [tags.option(text, value=value, selected=value == chosen) for value, text in self.options.items()]
+        return self.labelled(tags.select(options, name=self.name))
+
+    def boxes(self, kind: str, chosen: Sequence[str]) -> list[Tag]:
+        return [
+            tags.label(tags.input(type=kind, name=self.name, value=value, checked=value in chosen), tags.span(text))
+            for value, text in self.options.items()
+        ]
+
+
+class Tabs(Choice):
+    def widget(self, given: Sequence[str]) -> TagChild:
+        chosen = given[0] if given[0] in self.options else self.default
+        return tags.div(self.boxes("radio", [chosen]), role="radiogroup", aria_label=self.label)
+
+
+class Ticks(Choice):
+    def spelled_default(self) -> list[str]:
+        return [value for value in self.options if value in self.default] or [""]
+
+    def read(self, given: Sequence[str]) -> list[str]:
+        chosen = {self.check(value) for value in given if value}
+        return [value for value in self.options if value in chosen]
+
+    def widget(self, given: Sequence[str]) -> TagChild:
+        buttons = [tags.button(word, type="button", data_tick=word) for word in ("all", "none")]
+        long = any(len(text) > 9 for text in self.options.values())
+        boxes = tags.div(self.boxes("checkbox", given), class_="long" if long else None)
+        return tags.fieldset(tags.legend(tags.span(self.label), buttons), boxes)
+
+
+class Switch(Control):
+    def spelled_default(self) -> list[str]:
+        return ["on" * self.default]
+
+    def read(self, given: Sequence[str]) -> bool:
+        if given[0] not in ("", "on"):
+            raise OptionError(f"'{self.label}' must be ticked or not.")
+        return bool(given[0])
+
+    def widget(self, given: Sequence[str]) -> TagChild:
+        box = tags.input(type="checkbox", name=self.name, value="on", checked=given[0] == "on")
+        return tags.label(box, tags.span(self.label))
+
+
+@dataclass(frozen=True)
+class Text(Control):
+    placeholder: str = ""
+
+    def read(self, given: Sequence[str]) -> Any:
+        if len(given[0]) > _MOST_CHARACTERS:
+            raise OptionError(f"{self.label} may have at most {_MOST_CHARACTERS:,} characters.")
+        return given[0].strip()
+
+    def widget(self, given: Sequence[str]) -> TagChild:
+        box = tags.input(type="text", name=self.name, value=given[0], placeholder=self.placeholder, spellcheck="false")
+        return self.labelled(box)
+
+
+class Lines(Text):
+    def read(self, given: Sequence[str]) -> list[str]:
+        return [line.strip() for line in super().read(given).splitlines() if line.strip()]
+
+    def widget(self, given: Sequence[str]) -> TagChild:
+        return self.labelled(tags.textarea(given[0], name=self.name, rows="4", spellcheck="false"))
+
+
+@dataclass(frozen=True)
+class Group:
+    title: str
+    controls: Sequence[Control]
+
+    def html(self, query: Query) -> Tag:
+        heading = tags.h3(self.title, tags.button("reset", type="button", data_reset=""))
+        return tags.section(heading, tags.div([each.html(query) for each in self.controls]), class_="group")
+
+
+def plain(values: Iterable[object]) -> dict[str, str]:
+    """Options that are their own labels."""
+    return {str(value): str(value) for value in values}
+
+
+def read_settings(controls: Iterable[Control], query: Query) -> Settings:
+    """The value of each control that counts."""
+    settings: Settings = {}
+    spelled: dict[str, str] = {}
+    for control in controls:
+        if not control.when or spelled.get(control.when[0]) in control.when[1:]:
+            settings[control.name], spelled[control.name] = control.value(query), control.given(query)[0]
+    return settings

@@ -1,0 +1,124 @@
+"""Predictors that stretch the transformation, in two examples."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import pandas as pd
+
+from tram import plotting
+from tram.comparison import anova
+from tram.errors import OptionError
+from tram.explorer import views
+from tram.explorer.calls import Call, added
+from tram.explorer.controls import Choice, Group, Settings, plain
+from tram.explorer.page import ModelPage, Scene
+from tram.explorer.pages import boston, shared, survival
+from tram.explorer.panels import Panel, numbers, plot, prose
+from tram.explorer.sliders import levels
+from tram.explorer.sources import example
+from tram.results import Results
+
+_NUMERIC = ["rm", "lstat", "crim", "nox", "dis", "ptratio"]
+_GROUPS = ["menostat", "horTh", "tgrade"]
+_TEST = ["print(tram.anova(shift_only, fit))"]
+
+
+def _pair(family: str, shift: str, scale: str, order: int, **options: object) -> dict[str, Call]:
+    options = {"order": order, **options}
+    return {"fit": Call(family, f"{shift} | {scale}", options), "shift_only": Call(family, shift, options)}
+
+
+def _both(scene: Scene) -> dict[str, Results]:
+    return {"shift only": scene.rival("shift_only"), "shift and scale": scene.fit}
+
+
+def _test(scene: Scene) -> Panel:
+    def table() -> pd.DataFrame:
+        return views.headed(anova(*_both(scene).values()).set_axis(list(_both(scene))))
+
+    return numbers(
+        "Likelihood-ratio test of the scale terms", table, "A small p-value says that a shift is not enough."
+    )
+
+
+def _spread_calls(settings: Settings) -> dict[str, Call]:
+    if not settings["scale"]:
+        raise OptionError("Tick at least one scale term.")
+    shift = f"{boston.response(settings)} ~ {added(settings['x'])}"
+    return _pair("BoxCox", shift, added(settings["scale"]), settings["order"])
+
+
+def _spread_panels(scene: Scene) -> Iterator[Panel]:
+    name = scene.settings["scale"][0]
+    rows = scene.rows(**{name: list(scene.data[name].quantile([0.1, 0.5, 0.9]))})
+    yield _test(scene)
+    for title, fit in _both(scene).items():
+        if name in plotting.grids.covariate_names(fit.spec):
+            yield shared.quantile_bands(f"Quantiles: {title}", fit, x=name)
+        else:
+            yield prose(f"Quantiles: {title}", f"They do not depend on {name}, which is not among the shift terms.")
+    for title, fit in _both(scene).items():
+        labels = [f"{name} = {value:.3g}" for value in rows[name]]
+        yield shared.curves(f"Densities: {title}", fit, rows, type="density", labels=labels)
+
+
+SPREAD = ModelPage(
+    "scale",
+    "Shift and scale",
+    "Unequal spread",
+    equation="P(Y ≤ y | x, z) = Φ(exp(zγ / 2) h(y) − xβ)",
+    text=[
+        "A shift cannot make one group more variable than another on the scale of h. A scale term can: it stretches h, "
+        "and a positive γ makes the distribution narrower. This is a Box-Cox model with unequal variances, here for "
+        "house values in Boston. The plots follow the first scale term that is ticked.",
+    ],
+    groups=[
+        Group("Model", [shared.order(most=20), boston.CENSORED]),
+        Group(
+            "Predictors",
+            [
+                shared.ticks("x", "Shift", _NUMERIC, ["rm", "lstat", "crim"]),
+                shared.ticks("scale", "Scale", _NUMERIC, ["lstat"]),
+            ],
+        ),
+    ],
+    source=example("boston"),
+    calls=_spread_calls,
+    panels=_spread_panels,
+    covariates=_NUMERIC,
+    closing=_TEST,
+)
+
+
+def _crossing_calls(settings: Settings) -> dict[str, Call]:
+    group = settings["group"]
+    return _pair("Coxph", f"{survival.RESPONSE} ~ {group}", group, settings["order"], log_first=True)
+
+
+def _crossing_panels(scene: Scene) -> Iterator[Panel]:
+    group = scene.settings["group"]
+    rows = scene.rows(**{group: list(levels(scene.data[group]))})
+    yield _test(scene)
+    for title, fit in _both(scene).items():
+        yield plot(f"Survivor functions: {title}", partial(plotting.marginal, fit, type="survivor", by=group))
+    for title, fit in _both(scene).items():
+        yield shared.curves(f"Hazards: {title}", fit, rows, type="hazard")
+
+
+CROSSING = ModelPage(
+    "crossing",
+    "Shift and scale",
+    "Crossing survival curves",
+    equation="log Λ(t | x) = exp(xγ / 2) h(t) + xβ",
+    text=[
+        "Under proportional hazards, one group's survivor function lies above the other's at all times. A scale term "
+        "lets them cross. In the breast cancer trial, women before the menopause fare a little worse at first and "
+        "better later: a shift averages that away, and the scale term finds it.",
+    ],
+    groups=[Group("Model", [Choice("group", "Compare by", "menostat", plain(_GROUPS)), shared.order(most=20)])],
+    source=example("gbsg2"),
+    calls=_crossing_calls,
+    panels=_crossing_panels,
+    covariates=_GROUPS,
+    closing=_TEST,
+)

@@ -1,0 +1,81 @@
+"""Controls and plots that several pages have."""
+
+from collections.abc import Callable
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from tram import plotting
+from tram.errors import OptionError
+from tram.explorer.controls import Choice, Number, Settings, Ticks, plain
+from tram.explorer.panels import Panel, plot
+from tram.results import Results
+
+ORDER_HINT = "The degree of the Bernstein polynomial h."
+POLR_LINKS = {"logistic": "logistic", "probit": "probit", "cloglog": "cloglog", "loglog": "loglog"}
+COUNT_LINKS = plain(["logit", "cloglog", "loglog", "probit"])
+LINK = Choice(
+    "link",
+    "Link F",
+    "normal",
+    {
+        "normal": "normal",
+        "logistic": "logistic",
+        "minextrval": "minimum extreme value",
+        "maxextrval": "maximum extreme value",
+    },
+)
+QUANTILE_HELP = (
+    "Each dot is one observed response. The bands run between the model's 0.1, 0.2, ..., 0.9 quantiles, so each should "
+    "hold about a tenth of the dots, everywhere along the axis. They show the spread of the response, and are not "
+    "confidence bands."
+)
+
+
+def order(default: int = 6, *, most: int = 30, **options: Any) -> Number:
+    return Number("order", "Order M", default, low=1, high=most, whole=True, **{"hint": ORDER_HINT, **options})
+
+
+def ticks(name: str, label: str, columns: list[str], default: list[str], **options: Any) -> Ticks:
+    return Ticks(name, label, default, plain(columns), **options)
+
+
+def support_controls(low: float, high: float, **options: Any) -> list[Number]:
+    return [
+        Number("low", "Support from", low, half=True, **options),
+        Number("high", "Support to", high, half=True, **options),
+    ]
+
+
+def bound_controls(lower: float, upper: float, *, finite: bool, **options: Any) -> list[Choice | Number]:
+    kinds = {"number": "a number", "zero": "0", "infinite": "−∞"}, {"number": "a number", "infinite": "+∞"}
+    return [
+        Choice("lower", "Lower bound", "number" if finite else "zero", kinds[0], half=True, **options),
+        Choice("upper", "Upper bound", "number" if finite else "infinite", kinds[1], half=True, **options),
+        Number("least", "Least value", lower, when=("lower", "number"), half=True),
+        Number("most", "Greatest value", upper, when=("upper", "number"), half=True),
+    ]
+
+
+def support_and_bounds(settings: Settings) -> dict[str, tuple[float, float]]:
+    low, high = settings["low"], settings["high"]
+    lower = settings.get("least", 0 if settings["lower"] == "zero" else -float("inf"))
+    upper = settings.get("most", float("inf"))
+    if low >= high:
+        raise OptionError(f"The support must start below its end, but runs from {low:g} to {high:g}.")
+    if low < lower or high > upper:
+        raise OptionError(f"The support, {low:g} to {high:g}, must lie within the bounds, {lower:g} to {upper:g}.")
+    return {"support": (low, high), "bounds": (lower, upper)}
+
+
+def curves(title: str, fit: Results, rows: pd.DataFrame | None = None, caption: str = "", **options: Any) -> Panel:
+    return plot(title, lambda ax: plotting.curves(fit, rows, ax=ax, **options), caption)
+
+
+def quantile_bands(title: str, fit: Results, caption: str = "", **options: Any) -> Panel:
+    return plot(title, lambda ax: plotting.quantile_bands(fit, ax=ax, **options), caption, help=QUANTILE_HELP)
+
+
+def over_data(fit: Results, kind: str) -> Callable[[Axes], object]:
+    return lambda ax: plotting.marginal(fit, type=kind, ax=ax)

@@ -1,0 +1,118 @@
+"""What a page's results are made of: plots, tables and prose. All text is escaped."""
+
+import base64
+import io
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import pandas as pd
+from htmltools import Tag, TagChild, tags
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+
+from tram.explorer.calls import collected_warnings
+from tram.summary import p_value
+
+_DPI = 130
+_INCHES = {False: (4.7, 3.2), True: (9.6, 3.6)}
+
+
+def message(text: str, kind: str = "problem") -> Tag:
+    return tags.div(text, class_=f"message {kind}", role="alert" if kind == "problem" else None)
+
+
+def explain(error: Exception) -> str:
+    """The package words its own errors for users. Any other is a fault, whose traceback goes to the log."""
+    if isinstance(error, ValueError):
+        return str(error)
+    logging.getLogger("tram.explorer").error("A page failed", exc_info=error)
+    return f"This could not be computed ({type(error).__name__}: {error})."
+
+
+def attempt(build: Callable[[], TagChild]) -> TagChild:
+    """What ``build`` gives, with its warnings, or else why it failed."""
+    try:
+        with collected_warnings() as notes:
+            content = build()
+    except Exception as error:
+        return message(explain(error))
+    return [*(message(note, "warning") for note in notes), content]
+
+
+@dataclass(frozen=True)
+class Panel:
+    """``make`` runs only when the panel is shown, and its failure leaves the other panels standing."""
+
+    title: str
+    make: Callable[[], TagChild]
+    caption: str = ""
+    wide: bool = False
+    help: str = ""
+
+    def html(self) -> Tag:
+        more = tags.details(tags.summary("?", aria_label="Help"), tags.p(self.help)) if self.help else None
+        caption = tags.p(self.caption, class_="caption") if self.caption else None
+        heading = tags.header(tags.h3(self.title), more)
+        return tags.section(heading, attempt(self.make), caption, class_="panel" + " wide" * self.wide)
+
+
+def plot(title: str, draw: Callable[..., object], caption: str = "", *, wide: bool = False, help: str = "") -> Panel:
+    """``draw`` takes ``ax=``, as the functions of ``tram.plotting`` do."""
+
+    def make() -> Tag:
+        figure = Figure(_INCHES[wide], dpi=_DPI, layout="constrained")
+        canvas, ax = FigureCanvasAgg(figure), figure.add_subplot()
+        draw(ax=ax)
+        ax.set_title("")
+        buffer = io.BytesIO()
+        canvas.print_png(buffer, pil_kwargs={"compress_level": 1})
+        return tags.img(src="data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode(), alt=title)
+
+    return Panel(title, make, caption, wide, help)
+
+
+def numbers(title: str, compute: Callable[[], pd.DataFrame], caption: str = "", *, wide: bool = True) -> Panel:
+    return Panel(title, lambda: table(compute()), caption, wide)
+
+
+def prose(title: str, text: str, *, wide: bool = False) -> Panel:
+    return Panel(title, lambda: tags.p(text), wide=wide)
+
+
+def grid(panels: Iterable[Panel]) -> Tag:
+    return tags.div([panel.html() for panel in panels], class_="panels")
+
+
+def shown(value: Any) -> str:
+    """A number to about four digits; anything else as text."""
+    if pd.api.types.is_scalar(value) and pd.isna(value):
+        return ""
+    if isinstance(value, Integral) or not isinstance(value, Real):
+        return str(value)
+    number = float(value)
+    return f"{number:,.1f}".removesuffix(".0") if 1000 <= abs(number) < 1e12 else f"{number:.4g}"
+
+
+def table(frame: pd.DataFrame, spell: Callable[[Any], str] = shown) -> Tag:
+    def cell(name: object, value: Any) -> Tag:
+        text = p_value(value) if name == "p-value" and isinstance(value, float) and value >= 0 else spell(value)
+        return tags.td(text, class_="text" if isinstance(value, str) else None)
+
+    def row(label: object, values: Sequence[Any]) -> Tag:
+        return tags.tr(tags.th(str(label), scope="row"), [cell(*pair) for pair in zip(frame.columns, values)])
+
+    is_text = [isinstance(value, str) for value in frame.iloc[0]] if len(frame) else [False] * frame.shape[1]
+    names = [tags.th(str(name), class_="text" if text else None) for name, text in zip(frame.columns, is_text)]
+    body = [row(label, values) for label, *values in frame.itertuples(name=None)]
+    return tags.div(tags.table(tags.thead(tags.tr(tags.th(), names)), tags.tbody(body)), class_="scroll")
+
+
+def code(title: str, text: str, language: str = "python") -> Panel:
+    def make() -> Tag:
+        button = tags.button("copy", type="button", data_copy="")
+        return tags.div(button, tags.pre(tags.code(text), class_=language), class_="code")
+
+    return Panel(title, make, wide=True)

@@ -6,6 +6,7 @@ A column is an array or a ``Factor``; a short vector from ``c()`` is a list.
 import operator
 from collections.abc import Callable
 from dataclasses import replace
+from datetime import date, timedelta
 from functools import reduce
 from typing import Any
 
@@ -23,7 +24,7 @@ from tram.formula.values import Factor, as_factor, is_missing, label
 def numbers(value: Any) -> Any:
     if isinstance(value, Factor | str):
         raise TypeError("it uses text or categories as numbers; convert the column with pandas.to_numeric")
-    if getattr(getattr(value, "dtype", None), "kind", "f") not in "fiub":
+    if isinstance(value, pd.Series | date | timedelta):
         return value  # dates and durations have their own arithmetic
     return np.asarray(value, float)
 
@@ -41,7 +42,7 @@ def _logical(truth: Any, *sources: Any) -> Any:
 def _arithmetic(function: Callable[..., Any]) -> Callable[..., Any]:
     def apply(*args: Any) -> Any:
         if not any(map(_is_column, args)):
-            return function(*map(numbers, args)).tolist()
+            return np.asarray(function(*map(numbers, args))).tolist()
         if any(isinstance(arg, list) and len(arg) != 1 for arg in args):
             raise TypeError("it combines a column with several values, which are not recycled; make them a column")
         operands = [numbers(arg) for arg in args]

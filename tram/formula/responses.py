@@ -153,7 +153,7 @@ class _Reader:
     def end(self, node: Node) -> Array:
         values = self.numbers(node, categorical=self.node.function == "R")
         if any(part in self.scope.undefined for part in node.walk()):  # log(-1) is a mistake, and no open end
-            gaps = [is_missing(self.scope.column(name)) for name in node.names() if name in self.scope.data.columns]
+            gaps = [is_missing(self.scope.column(name)) for name in self.scope.columns_in(node)]
             self.refuse(np.isnan(values) & ~np.any(gaps, axis=0), f"'{node.label}' is not a number", "Correct it.")
         return values
 
@@ -163,6 +163,11 @@ class _Reader:
         for node, open_end in ((low, -np.inf), (high, np.inf)):
             values = np.full(len(self.scope.index), np.nan) if node is None else self.end(node)
             ends.append(np.where(np.isfinite(values), values, open_end))
+        if self.factor is not None and self.numeric is not None:
+            raise DataError(
+                f"{self.node.text} mixes the numbers '{self.numeric.label}' with text or categories "
+                f"({listing(self.factor.labels, 3)}). Convert those with pandas.to_numeric."
+            )
         if low is not None and high is not None:
             self.refuse(ends[0] > ends[1], f"'{low.label}' is above '{high.label}'", "Swap or correct them.")
         return ends[0], ends[1]
@@ -189,7 +194,7 @@ class _Reader:
             raise FormulaError(f"{self.node.text} names no response. {self.general.__doc__}")
         self.keeps_unused = cleft is not None or cright is not None
         if object is not None and object.function == "Surv":
-            observed = read_response(object, self.scope)
+            observed, self.numeric = read_response(object, self.scope), object
             if cleft or cright or (tleft and observed.response.truncated):
                 raise FormulaError(f"{self.node.text} gives the censoring or the entry twice. Leave it to Surv().")
         elif object is not None:
@@ -204,11 +209,6 @@ class _Reader:
             observed = Observed(response, named.label)
         if tleft is not None or tright is not None:
             observed = replace(observed, response=self.truncated(observed, tleft, tright))
-        if self.factor is not None and (numeric := self.numeric or (named if observed.survival else None)):
-            raise DataError(
-                f"{self.node.text} mixes the numbers '{numeric.label}' with text or categories "
-                f"({listing(self.factor.labels, 3)}). Convert those with pandas.to_numeric."
-            )
         ordered, interval = self.flag(as_R_ordered), self.flag(as_R_interval)
         return replace(observed, factor=self.factor, as_ordered=ordered, as_interval=interval)
 

@@ -130,7 +130,7 @@ class Scope:
             raise
         except Exception as error:
             kind = LimitError if isinstance(error, LimitError) else FormulaError
-            used = [name for name in node.names() if name in self.data.columns]
+            used = self.columns_in(node)
             raise kind(f"Cannot compute {node.text}{f' from {listing(used)}' if used else ''}: {error}.") from error
 
     def series(self, name: str) -> pd.Series:
@@ -218,6 +218,12 @@ class Scope:
         starts = (".".join(parts[:n]) for n in range(len(parts) - 1, 0, -1))
         columns = self.data.columns if self.learning else self.memory.columns
         return None if dotted in self.env else next((name for name in starts if name in columns), None)
+
+    def columns_in(self, node: Node) -> list[str]:
+        """The columns that an expression uses, also through their methods."""
+        names = [*node.names(), *(part.function for part in node.walk() if "." in (part.function or ""))]
+        found = (name if name in self.data.columns else self._owner(str(name)) for name in names)
+        return list(dict.fromkeys(filter(None, found)))
 
     def _outside(self, dotted: str, unknown: Exception) -> Any:
         """An object of numpy's or of the caller's, or an attribute of a column. ``@`` marks the caller's."""
@@ -335,9 +341,9 @@ class Scope:
         if self._has_rows(result):
             if not is_listed(node.function or "") and not self._is_row_wise(node, result):
                 self.memory.entangled.append(node.text)
-        elif isinstance(result, int | float | list) or any(name in self.data.columns for name in node.names()):
+        elif isinstance(result, int | float | list) or self.columns_in(node):
             if isinstance(result, float | list) and np.any(pd.isna(result)):  # np.median() and the like, given gaps
-                gaps = [is_missing(self.column(name)) for name in node.names() if name in self.data.columns]
+                gaps = [is_missing(self.column(name)) for name in self.columns_in(node)]
                 result = self._part(np.flatnonzero(~np.any(gaps, axis=0)))._run(node) if gaps else result
             self.memory.calls[node.text] = Constant(result)
         return result
@@ -382,7 +388,7 @@ class Scope:
         tabular = isinstance(value, _TABULAR | list)
         if not tabular or (isinstance(value, np.ndarray) and not value.ndim) or len(value) != len(self.index):
             return _as_constant(value)
-        if isinstance(value, list) and not any(name in self.data.columns for name in node.names()):
+        if isinstance(value, list) and not self.columns_in(node):
             return value
         return np.asarray(value, float) if np.ndim(value) == 2 else from_pandas(pd.Series(value), node.label)
 

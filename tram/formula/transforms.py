@@ -183,10 +183,12 @@ def _knots(x: Summary, n_interior: int, knots: Any, boundary: Any, degree: int) 
     if knots is None:
         if n_interior < 0:
             raise ValueError("df is too small for this degree")
-        # Like R, place the knots among the values inside the boundary.
-        first = 0.0 if boundary is None else x.mean(lambda values: values < low)
-        last = 1.0 if boundary is None else x.mean(lambda values: values <= high)
-        knots = x.quantile(np.linspace(first, last, n_interior + 2)[1:-1]) if n_interior else []
+        prob = np.linspace(0, 1, n_interior + 2)[1:-1]
+        if boundary is not None:  # like R, take the quantiles of the values inside it
+            below = x.count * x.mean(lambda values: values < low)
+            inside = x.count * x.mean(lambda values: values <= high) - below
+            prob = np.clip((below + prob * (inside - 1)) / (x.count - 1), 0, 1)
+        knots = x.quantile(prob) if n_interior else []
     knots = np.sort(np.atleast_1d(np.asarray(knots, float)))
     if len(knots) > limits.ORDER:
         raise LimitError(f"a spline may have at most {limits.ORDER} knots")

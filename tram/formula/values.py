@@ -91,8 +91,10 @@ def from_pandas(series: pd.Series, name: str) -> Any:
         return series.to_numpy(bool)
     if kind in ("b", "f", "i", "u", "boolean", "floating", "integer", "mixed-integer-float", "decimal", "empty"):
         return series.to_numpy(float, na_value=np.nan)
-    if kind in ("date", "datetime", "datetime64", "timedelta", "timedelta64"):
-        series = pd.to_timedelta(series) if kind.startswith("timedelta") else pd.to_datetime(series)
+    if kind in ("m", "timedelta", "timedelta64"):
+        series = pd.to_timedelta(series.astype(object) if isinstance(dtype, pd.ArrowDtype) else series)
+    if kind in ("M", "date", "datetime", "datetime64"):
+        series = pd.to_datetime(series.astype(object) if isinstance(dtype, pd.ArrowDtype) else series)
     if series.dtype.kind in "Mmc":
         return series.reset_index(drop=True)  # so that arithmetic goes by position
     if types.is_numeric_dtype(dtype):  # Arrow's decimals

@@ -8,6 +8,7 @@ import pandas as pd
 
 from tram.bases.axes import Logarithm
 from tram.bases.smooth import LinearBasis
+from tram.prediction.original import read_expression
 from tram.specification import Specification
 
 if TYPE_CHECKING:
@@ -54,6 +55,9 @@ def effects(results: "Fit", alpha: float) -> pd.DataFrame:
         reading = Reading("time ratio", 1) if logarithmic else Reading("mean difference", 0)
         if spec.layout.distribution.name == "cauchy" and not logarithmic:
             reading = Reading("median difference", 0)
+        expression = read_expression(spec.recipe)
+        if expression is not None and expression.log_factor and not logarithmic:
+            reading = Reading(f"ratio of {expression.logged}", expression.log_factor)
         values = np.column_stack([source.params, source.conf_int(alpha)])[1:]
     else:
         reading = shift_reading(spec)

@@ -1,0 +1,166 @@
+"""Comparing fits that need not be nested, on the original scale of their response."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tram.arrays import Array, Response, take
+from tram.errors import DataError, OptionError, warn
+from tram.formula.frame import ModelFrame, NewRows
+from tram.formula.values import where
+from tram.model import TransformationModel
+from tram.prediction.original import Expression, read_expression
+from tram.prediction.scoring import log_likelihoods
+from tram.results import Results
+from tram.spelling import spelled
+
+
+@spelled
+def compare(*models: Any, cv: int | None = None, rng: Any = None) -> pd.DataFrame:
+    """One row a model, in the order given: ``n_params``, ``llf``, ``aic`` and ``bic``.
+
+    A response such as ``log(y)`` gets its Jacobian, so every figure is for ``y`` itself.
+
+    Parameters
+    ----------
+    *models
+        Results, or models to fit, of the same rows, weights and response.
+    cv : int, optional
+        The number of folds. It adds ``cv_logscore``: minus the mean log-likelihood of held-out rows, so smaller
+        is better. All models get the same folds, and a cluster stays in one fold.
+    rng : int or numpy.random.Generator, optional
+        For drawing the folds.
+    """
+    if not models or not all(isinstance(model, Results | TransformationModel) for model in models):
+        raise OptionError("compare takes tram's models or results, each as its own argument: compare(m0, m1).")
+    fits = [model if isinstance(model, Results) else model.fit() for model in models]
+    for other in fits[1:]:
+        _require_comparable(fits[0], other)
+    folds = None if cv is None else _folds(fits, cv, rng)
+    rows = []
+    for fit in fits:
+        if not fit.converged:
+            warn(f"{_label(fit)} did not converge, so its figures cannot be trusted. See its summary().")
+        weights, jacobian = _weights(fit), _log_jacobian(fit)
+        gain = float(weights @ jacobian)
+        row = {"n_params": fit.n_params, "llf": fit.llf + gain, "aic": fit.aic - 2 * gain, "bic": fit.bic - 2 * gain}
+        if folds is not None:
+            row["cv_logscore"] = -float(np.average(_held_out(fit, folds) + jacobian, weights=weights))
+        rows.append(row)
+    return pd.DataFrame(rows, [_label(fit) for fit in fits])
+
+
+def _label(fit: Results) -> str:
+    return f"{fit.spec.family}({fit.spec.recipe.formula})"
+
+
+def _weights(fit: Results) -> Array:
+    weights = fit.model.frame.weights
+    return np.ones(fit.nobs) if weights is None else weights
+
+
+def _expression(fit: Results) -> Expression:
+    """A response that cannot be undone stands for itself, and so compares only with the same numbers."""
+    return read_expression(fit.spec.recipe) or Expression(fit.spec.response_name)
+
+
+def _log_jacobian(fit: Results) -> Array:
+    response, expression = fit.model.sample.response, _expression(fit)
+    return np.where(response.exact, expression.forward(expression.inverse(response.upper))[1], 0)
+
+
+def _on_original_scale(fit: Results, response: Response) -> Array:
+    """The ends of the rows' intervals and of their truncation, one line each."""
+    endless = np.full(len(response), np.inf)
+    entry = -endless if response.entry is None else response.entry
+    ends = np.array([response.lower, entry, response.upper, endless if response.cutoff is None else response.cutoff])
+    levels, finite = fit.spec.outcome.levels, np.isfinite(ends)
+    if levels is None:
+        ends[finite] = _expression(fit).inverse(ends[finite])
+    elif np.array(levels).dtype.kind in "biuf":
+        ends[finite] = np.array(levels, float)[ends[finite].astype(np.intp)]
+    if ends[2].min() > 0:  # for a positive response, an interval from zero is open below
+        ends[:2][ends[:2] == 0] = -np.inf
+    return ends
+
+
+def _require_comparable(first: Results, second: Results) -> None:
+    one, two = first.model, second.model
+    names = f"{_label(first)} and {_label(second)}"
+    if not one.frame.index.equals(two.frame.index):
+        raise DataError(
+            f"{names} were fitted on different rows ({first.nobs:,} and {second.nobs:,}), or in another order. "
+            "Drop the rows with missing values in any of them, and refit."
+        )
+    if not np.array_equal(_weights(first), _weights(second)):
+        raise DataError(f"{names} have different weights, so their likelihoods do not compare. Give both the same.")
+
+    def same(left: Response, right: Response) -> bool:
+        ends = _on_original_scale(first, left), _on_original_scale(second, right)
+        return np.allclose(*ends, rtol=1e-9, atol=1e-12 * np.abs(ends[0][np.isfinite(ends[0])]).max(initial=0))
+
+    given = same(one.frame.observed.response, two.frame.observed.response)
+    if not (given or same(one.sample.response, two.sample.response)):
+        raise DataError(
+            f"{names} have different responses, so their likelihoods do not compare. Use the same column, and write "
+            "any transformation in the formula: log, log2, log10, log1p and sqrt are undone."
+        )
+    if not np.array_equal(one.sample.response.exact, two.sample.response.exact):
+        raise DataError(
+            f"Of {names}, one gives the response a density and the other probabilities, and these do not compare. "
+            "Fit both as discrete (Cotram, Polr, as.R.interval=TRUE) or both as continuous, or compare scores()['crps']."
+        )
+
+
+def _folds(fits: list[Results], count: Any, rng: Any) -> Array:
+    clustered = [fit.model.frame.clusters for fit in fits if fit.model.frame.clusters is not None]
+    if any(not np.array_equal(clustered[0], other) for other in clustered):
+        raise DataError("The models have different clusters, so they cannot share folds. Give them the same cluster=.")
+    units = clustered[0] if clustered else np.arange(fits[0].nobs)
+    n_units = int(units.max()) + 1
+    if not isinstance(count, int | np.integer) or not 2 <= count <= n_units:
+        kind = "clusters" if clustered else "rows"
+        raise OptionError(f"cv must be a number of folds, from 2 to the {n_units:,} {kind}, not {count!r}.")
+    return (np.random.default_rng(rng).permutation(n_units) % count)[units]
+
+
+def _some_rows(frame: ModelFrame, rows: Array) -> ModelFrame:
+    """The rows at these positions, without their clusters."""
+    observed = replace(frame.observed, response=frame.observed.response.take(rows))
+    return replace(
+        frame,
+        observed=observed,
+        covariates=frame.covariates.take(rows),
+        weights=None if frame.weights is None else take(frame.weights, rows),
+        clusters=None,
+        index=frame.index[rows],
+        rows=rows if frame.rows is None else frame.rows[rows],
+    )
+
+
+def _held_out(fit: Results, folds: Array) -> Array:
+    """Each row's log-likelihood under the fit to the other folds. The basis is chosen anew from those."""
+    model, frame = fit.model, fit.model.frame
+    found = np.empty(len(folds))
+    for fold in range(folds.max() + 1):
+        held = np.flatnonzero(folds == fold)
+        try:
+            rest = _some_rows(frame, np.flatnonzero(folds != fold))
+            refit = model.varied(frame=rest, basis=model.basis_options.basis).fit()
+        except DataError as error:
+            raise DataError(f"{_label(fit)} cannot be fitted without fold {fold + 1}. {error} Or raise cv.") from None
+        rows = NewRows(frame.index[held], frame.covariates.take(held), np.ones(len(held), bool))
+        response = refit.spec.outcome.intervals(frame.observed.response.take(held))
+        found[held] = log_likelihoods(refit.distribution_of(rows), response)
+        if refit.spec.outcome.kind == "nonparametric":
+            given = frame.observed.response.take(held)
+            found[held[given.exact & ~np.isin(given.upper, refit.spec.outcome.values)]] = -np.inf
+    if (impossible := found == -np.inf).any():
+        warn(
+            f"{_label(fit)} gives no probability to some held-out rows ({where(frame.index, impossible)}), so its "
+            "cv_logscore is infinite. A nonparametric or flat baseline does so beyond the values it has seen; "
+            "basis='spline' does not."
+        )
+    return found

@@ -1,0 +1,302 @@
+"""A fitted multivariate model: its correlations, and its marginal, joint and conditional predictions."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import comb
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tram.arrays import Array
+from tram.errors import DataError, OptionError, choose, listing
+from tram.extensions import gaussian, joint
+from tram.extensions.copula import CopulaLikelihood, Dependence
+from tram.extensions.margin import NORMAL, normal_scores
+from tram.extensions.marginal import at_normal_scores, conditional_mean, conditioned, widened
+from tram.extensions.results import Estimates, JointResults
+from tram.formula.values import where
+from tram.inference.nesting import Nesting, why_not_nested
+from tram.inference.wald import critical_value
+from tram.prediction import tables
+from tram.prediction.distribution import ConditionalDistribution
+from tram.spelling import spelled
+from tram.summary import Summary, Table, coefficient_table, number
+
+# Each measure, and its derivative, from Pearson's correlation of the normal scores.
+_MEASURES: dict[str, Callable[[Array], tuple[Array, Array]]] = {
+    "pearson": lambda c: (c, np.ones_like(c)),
+    "spearman": lambda c: (6 / np.pi * np.arcsin(c / 2), 6 / np.pi / np.sqrt(4 - c * c)),
+    "kendall": lambda c: (2 / np.pi * np.arcsin(c), 2 / np.pi / np.sqrt(1 - c * c)),
+}
+_JOINT_TYPES = [prefix + name for prefix in ("", "log") for name in ("density", "distribution", "survivor")]
+
+
+class MmltResults(JointResults):
+    """A fitted ``Mmlt`` or ``Compris``. Coefficients are named ``response.coefficient``."""
+
+    @property
+    def _entries(self) -> Array:
+        """For each entry of Λ, its coefficients on the whitened columns."""
+        return self._parts[-1].reshape(comb(len(self.spec.margins), 2), -1)
+
+    @property
+    def _pairs(self) -> list[tuple[str, str]]:
+        names = self.spec.names
+        return [(names[later], names[earlier]) for later, earlier in zip(*np.tril_indices(len(names), -1))]
+
+    @property
+    def _constant(self) -> bool:
+        return not self.spec.terms.shift.terms
+
+    @property
+    def lambdas(self) -> Estimates:
+        """``lambda_params`` with their intervals and Wald tests."""
+        names = [".".join([*pair, column]) for pair in self._pairs for column in self.spec.terms.shift.names]
+        jacobian = np.kron(np.eye(len(self._pairs)), self.spec.whitening)
+        return Estimates(pd.Series(jacobian @ self._parts[-1], names), self._dependence_covariance(jacobian))
+
+    @property
+    def lambda_params(self) -> pd.Series:
+        """The coefficients of Λ's entries, by rows. A positive correlation goes with a negative entry."""
+        return self.lambdas.params
+
+    @property
+    def lambda_bse(self) -> pd.Series:
+        return self.lambdas.bse
+
+    def _correlation_rows(self, newdata: Any) -> tuple[pd.Index, Array]:
+        if newdata is None and self._constant:
+            return pd.RangeIndex(1), self.spec.whitening.sum(axis=0)[:, None]
+        return self._term_rows(newdata)
+
+    @spelled
+    @np.errstate(all="ignore")
+    def corr(self, newdata: Any = None, method: str = "pearson") -> pd.DataFrame | Array:
+        """The correlations of the normal scores, or the responses' ``"spearman"`` or ``"kendall"`` ones.
+
+        One table if they are constant and there is no ``newdata``; otherwise an array with a matrix for each row.
+        """
+        measure, names = _MEASURES[choose("method", method, _MEASURES)], self.spec.names
+        pearson = Dependence.of(self._entries @ self._correlation_rows(newdata)[1]).correlation
+        found = measure(pearson.clip(-1, 1))[0]
+        gaussian.diagonal(found)[:] = 1
+        return (
+            pd.DataFrame(found[..., 0], names, names)
+            if newdata is None and self._constant
+            else np.moveaxis(found, 2, 0)
+        )
+
+    @spelled
+    @np.errstate(all="ignore")
+    def corr_conf_int(self, newdata: Any = None, method: str = "pearson", alpha: float = 0.05) -> pd.DataFrame:
+        """``corr`` as a long table, with standard errors and Wald intervals taken on Fisher's z scale."""
+        measure, critical = _MEASURES[choose("method", method, _MEASURES)], critical_value(alpha)
+        index, design = self._correlation_rows(newdata)
+        dependence, size = Dependence.of(self._entries @ design), len(self.spec.names)
+        covariance = self._dependence_covariance(np.eye(self._entries.size))
+        parts = []
+        for later, earlier in zip(*np.tril_indices(size, -1)):
+            unit = np.zeros((size, size, len(index)))
+            unit[later, earlier] = unit[earlier, later] = 0.5
+            gradient = (dependence.through_correlation(unit)[:, None] * design).reshape(-1, len(index))
+            pearson, se = (
+                dependence.correlation[later, earlier],
+                np.sqrt((covariance @ gradient * gradient).sum(axis=0)),
+            )
+            ends = np.tanh(np.arctanh(pearson) + np.array([[-critical], [critical]]) * se / (1 - pearson**2))
+            value, slope = measure(pearson)
+            parts.append([value, slope * se, *measure(ends)[0]])
+        table = pd.DataFrame(
+            np.transpose(parts, (2, 0, 1)).reshape(-1, 4), columns=["estimate", "se", "lower", "upper"]
+        )
+        second, first = np.tile(np.array(self._pairs, object).T, len(index))
+        labels = {"row": index.repeat(len(parts)).to_flat_index(), "first": first, "second": second}
+        table = pd.concat([pd.DataFrame(labels), table], axis=1)
+        return table.drop(columns="row") if newdata is None and self._constant else table
+
+    def loglike(self, newdata: Any = None) -> float:
+        """The unweighted log-likelihood of new rows; without them, ``llf``. Incomplete rows are left out."""
+        if newdata is None:
+            return self.llf
+        design = self._term_rows(newdata)[1]
+        if (found := self._new_samples(newdata, ~np.isnan(design).any(axis=0))) is None:
+            return np.nan
+        samples, complete = found
+        if not complete.any():
+            return 0.0
+        layouts = [margin.layout for margin in self.spec.margins]
+        return CopulaLikelihood.of(layouts, samples, design[:, complete], self.spec.conditional).value(
+            self.estimate.params
+        )
+
+    # Predictions
+
+    def _positions(self, option: str, given: Any) -> list[int]:
+        names, positions = self.spec.names, []
+        for each in [given] if np.ndim(given) == 0 else given:
+            position = names.index(each) if isinstance(each, str) and each in names else each
+            if not isinstance(position, int | np.integer) or not 0 <= position < len(names) or position in positions:
+                raise OptionError(
+                    f"{option} takes positions from 0 to {len(names) - 1} or the names {listing(names)}, "
+                    f"each once, not {given!r}."
+                )
+            positions.append(int(position))
+        return positions
+
+    def _distribution(self, position: int, newdata: Any, dependence: Dependence) -> ConditionalDistribution:
+        """A response's distribution, whatever the others are."""
+        found = self._margin(position).get_distribution(newdata)
+        return widened(found, dependence.spread[position]) if self.spec.conditional else found
+
+    def _given(
+        self, given: Sequence[int], chosen: Sequence[int], newdata: Any, dependence: Dependence
+    ) -> tuple[Array, Array]:
+        """The mean and covariance of the ``chosen`` normal scores, given the values of other responses."""
+        scores = np.empty((len(given), dependence.spread.shape[1]))
+        for score, position in zip(scores, given):
+            margin, name = self._margin(position), self.spec.names[position]
+            response = margin.response_of(newdata)
+            inexact = ~margin.spec.outcome.intervals(response.take(~np.isnan(response.lower))).exact
+            if inexact.any():
+                index = margin.rows_of(newdata).index[~np.isnan(response.lower)]
+                raise DataError(
+                    f"given= needs exact values, and '{name}' is censored or discrete ({where(index, inexact)}). "
+                    "Divide a joint prediction by the marginal one instead."
+                )
+            rows = self._distribution(position, newdata, dependence)
+            score[:] = normal_scores(rows.link, rows.transform(response.lower)[0])[0]
+        swept = gaussian.sweep(dependence.correlation, given)[0]
+        return gaussian.times(swept[np.ix_(chosen, given)], scores), swept[np.ix_(chosen, chosen)]
+
+    @spelled
+    @np.errstate(all="ignore")
+    def predict(
+        self,
+        newdata: Any = None,
+        type: str = "density",
+        margins: Any = None,
+        given: Any = None,
+        q: Any = None,
+        prob: Any = None,
+    ) -> pd.Series | pd.DataFrame:
+        """Marginal, joint or conditional predictions for ``newdata``, or for the fitted rows.
+
+        Parameters
+        ----------
+        type, q, prob
+            With one margin, as in that family's ``predict``. With several, ``"density"``, ``"distribution"``
+            (all at most) or ``"survivor"`` (all above) or their logarithms, at each row's own responses.
+        margins : list, optional
+            Positions from 0, or the responses' names. By default, all that are not ``given``.
+        given : list, optional
+            Responses on whose exact values in ``newdata`` to condition.
+        """
+        known = [] if given is None else self._positions("given", given)
+        others = [position for position in range(len(self.spec.names)) if position not in known]
+        chosen = others if margins is None else self._positions("margins", margins)
+        if not chosen or set(chosen) & set(known):
+            raise OptionError("margins must name at least one response, and none that is also given.")
+        if len(chosen) == 1 and not known and (not self.spec.conditional or type == "lp"):
+            return self._margin(chosen[0]).predict(newdata, type, q, prob)
+        index, design = self._term_rows(newdata)
+        dependence = Dependence.of(self._entries @ design)
+        mean, covariance = self._given(known, chosen, newdata, dependence)
+        if len(chosen) > 1:
+            if q is not None or prob is not None or type not in _JOINT_TYPES:
+                raise OptionError(
+                    f"With several margins, type is one of {listing(_JOINT_TYPES)}, at the responses in newdata. "
+                    "For other types, q= or prob=, choose one response: margins=[0]."
+                )
+            found = self._log_joint(type.removeprefix("log"), chosen, newdata, dependence, mean, covariance)
+            return pd.Series(found if type.startswith("log") else np.exp(found), index, name=type)
+        if not known:
+            return self._margin(chosen[0], partial(widened, spread=dependence.spread[chosen[0]])).predict(
+                newdata, type, q, prob
+            )
+        rows, spread = self._distribution(chosen[0], newdata, dependence), np.sqrt(covariance[0, 0])
+        if type == "mean" and q is None and prob is None and not rows.outcome.discrete:
+            return pd.Series(conditional_mean(rows, mean[0], spread), index, name=type)
+        if type in ("lp", "trafo", "mean", "rmst"):
+            raise OptionError(
+                f"With given=, there is no type='{type}' for '{self.spec.names[chosen[0]]}' with these arguments. "
+                "Use 'quantile', 'distribution' or 'density', or 'mean' for a continuous response."
+            )
+        return self._margin(chosen[0], lambda _: conditioned(rows, mean[0], spread)).predict(newdata, type, q, prob)
+
+    def _log_joint(
+        self, type: str, chosen: Sequence[int], newdata: Any, dependence: Dependence, mean: Array, covariance: Array
+    ) -> Array:
+        ends, exact, jacobian = np.empty((2, *mean.shape)), np.zeros(len(chosen), bool), np.zeros(mean.shape[1])
+        for j, position in enumerate(chosen):
+            margin, rows = self._margin(position), self._distribution(position, newdata, dependence)
+            y = margin._request(newdata, "trafo", None, None, False).at[0]
+            ends[:, j] = normal_scores(rows.link, rows.transform(y)[0])[0]
+            if type != "density":
+                ends[int(type == "survivor"), j] = np.inf if type == "survivor" else -np.inf
+            elif rows.outcome.discrete:
+                ends[0, j] = normal_scores(rows.link, rows.transform(rows.outcome.before(y))[0])[0]
+            else:
+                exact[j] = True
+                jacobian += rows.evaluate("logdensity", y) - NORMAL.logpdf(ends[0, j])
+        ends -= mean
+        found = np.where(np.isnan(ends).any(axis=(0, 1)) | np.isnan(covariance).any(axis=(0, 1)), np.nan, -np.inf)
+        possible = np.where(exact[:, None], np.isfinite(ends[0]), ends[0] < ends[1]).all(axis=0) & ~np.isnan(found)
+        if possible.any():
+            found[possible] = (
+                gaussian.mixed(ends[..., possible], exact, covariance[..., possible])[0] + jacobian[possible]
+            )
+        return found
+
+    @spelled
+    @np.errstate(all="ignore")
+    def simulate(self, newdata: Any = None, nsim: int = 1, rng: Any = None) -> pd.DataFrame:
+        """Uncensored joint draws. ``result[response]`` has a row for each of ``newdata`` and ``nsim`` columns."""
+        index, design = self._term_rows(newdata)
+        names, dependence = self.spec.names, Dependence.of(self._entries @ design)
+        self._check_draws(nsim, len(index) * len(names))
+        noise = np.random.default_rng(rng).standard_normal((len(names), nsim, len(index)))
+        scores = gaussian.times(dependence.root, noise) / dependence.spread[:, None]
+        scores[..., np.isnan(design).any(axis=0)] = np.nan
+        parts = []
+        for position, t in enumerate(scores):
+            rows = self._distribution(position, newdata, dependence)
+            parts.append(tables.response_table(rows, at_normal_scores(rows, t), index, pd.RangeIndex(nsim)))
+        return pd.concat(parts, axis=1, keys=names)
+
+    # Reports
+
+    def anova_nesting(self, smaller: Any) -> Nesting:
+        """How ``smaller`` lies within this model, for ``tram.anova``."""
+        if not isinstance(smaller, MmltResults) or smaller.spec.conditional != self.spec.conditional:
+            return Nesting("they are not the same kind of model")
+        if not joint.spans(self.model.design, smaller.model.design):
+            return Nesting("the terms of its correlations are not within the other's")
+        return Nesting(next(filter(None, map(why_not_nested, smaller.anova_models, self.anova_models)), None))
+
+    def _report(self, alpha: float) -> Summary:
+        blocks, notes = [coefficient_table(self.lambdas, alpha, "Lambda")], []
+        if self._constant and self._entries.size:
+            rows = [
+                [f"{first}, {second}", *map(number, values)]
+                for first, second, *values in self.corr_conf_int(alpha=alpha).to_numpy()
+            ]
+            blocks.append(Table(["", "estimate", "std err", *blocks[0].headers[-2:]], rows, "Correlation"))
+        if self._entries.size:
+            notes.append("Correlations are those of the normal scores. A positive one goes with a negative lambda.")
+        if not self._constant:
+            notes.append(
+                "The correlations vary with the terms, so the model depends on the order of the margins. See corr()."
+            )
+        if self.spec.conditional:
+            notes.append(
+                "Coefficients are on the unstandardised scale of conditional=True, not that of the marginal models."
+            )
+        competing = self.spec.family == "Compris"
+        if competing:
+            notes.append(
+                "Only the parametric assumptions identify the correlation, so the likelihood is flat in it. A margin's "
+                "survivor function is that of its latent time, not one minus a cumulative incidence."
+            )
+        title = "Dependent competing risks" if competing else "Multivariate transformation model"
+        return Summary(f"{self.spec.family}: {title}", [("Lambda", self.spec.terms.formula)], [], blocks, notes)

@@ -1,9 +1,12 @@
 """Summaries, as text, HTML and LaTeX. Users' names stay text in each."""
 
+import csv
 import html
+import io
 import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import zip_longest
 
 import numpy as np
@@ -13,6 +16,11 @@ from statsmodels.iolib.table import SimpleTable
 from tram.inference.wald import WaldInference, critical_value
 
 _WIDTH = 78
+_GAP = 3
+_STYLE = (
+    "<style>.tram-summary th, .tram-summary td {text-align: right; padding: 0.15em 0.7em} "
+    ".tram-summary td.l {text-align: left}</style>"
+)
 _LATEX = str.maketrans(
     {
         **{character: "\\" + character for character in "&%$#_{}"},
@@ -34,7 +42,7 @@ class Table:
 def number(value: float, digits: int = 4) -> str:
     if np.isnan(value):
         return "nan"
-    return f"{value:.{digits}f}" if value == 0 or 1e-3 <= abs(value) < 1e9 else f"{value:.3e}"
+    return f"{value + 0.0:.{digits}f}" if value == 0 or 1e-3 <= abs(value) < 1e9 else f"{value:.3e}"
 
 
 def p_value(value: float) -> str:
@@ -51,6 +59,43 @@ def coefficient_table(estimates: WaldInference, alpha: float, title: str = "") -
     return Table(["", "coef", "std err", "z", "P>|z|", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"], rows, title)
 
 
+@dataclass(frozen=True)
+class _Grid:
+    """Escaped cells, with "l" or "r" for each column. If it is ``headed``, the first row names them."""
+
+    rows: list[list[str]]
+    aligns: str
+    headed: bool
+
+    @cached_property
+    def widths(self) -> list[int]:
+        return [max(map(len, column)) for column in zip(*self.rows)]
+
+    @property
+    def width(self) -> int:
+        return sum(self.widths) + _GAP * (len(self.aligns) - 1)
+
+    def table(self, width: int = _WIDTH) -> SimpleTable:
+        """As text it fills ``width``: the columns of numbers share the room that is left over."""
+        widths, numeric = np.array(self.widths), np.flatnonzero([align == "r" for align in self.aligns])
+        share, rest = divmod(max(width - self.width, 0), max(len(numeric), 1))
+        widths[numeric] += share
+        widths[0] += rest
+        text = {"colwidths": widths.tolist(), "colsep": " " * _GAP, "header_align": "r", "table_dec_below": ""}
+        text["table_dec_above"] = "=" if self.headed else "-"
+        table = SimpleTable(
+            self.rows[self.headed :],
+            self.rows[0] if self.headed else None,
+            data_fmts=["%s"],
+            data_aligns=self.aligns,
+            txt_fmt=text,
+            ltx_fmt={"replacements": {}, "header": "%s", "header_align": "r"},
+            html_fmt={"data_fmts": [f'<td class="{align}">%s</td>' for align in self.aligns]},
+        )
+        table[0][0].datatype = 0  # the corner is aligned as the names below it, not as a header
+        return table
+
+
 @dataclass(frozen=True, repr=False)
 class Summary:
     """A title, lines that describe the model, figures in two columns, tables and notes."""
@@ -61,73 +106,68 @@ class Summary:
     blocks: Sequence[Table]
     notes: Sequence[str]
 
-    def _tables(self, escape: Callable[[str], str]) -> list[SimpleTable]:
+    def _grids(self, escape: Callable[[str], str]) -> list[_Grid]:
         half = (len(self.figures) + 1) // 2
         pairs = zip_longest(self.figures[:half], self.figures[half:], fillvalue=("", ""))
-        rows = [[escape(cell) for cell in (*left, *right)] for left, right in pairs]
-        style = {"data_fmts": ["%s"], "table_dec_above": "=", "table_dec_below": "", "colsep": "  ", "replacements": {}}
-        widths = [_WIDTH // 4 - 1] * 4
-        tables = [
-            SimpleTable(
-                rows, txt_fmt={**style, "data_aligns": "lrlr", "colwidths": widths}, ltx_fmt={"replacements": {}}
-            )
-        ]
+        grids = [_Grid([[escape(cell) for cell in (*left, *right)] for left, right in pairs], "lrlr", False)]
         for block in self.blocks:
             if block.rows:
-                cells = [[escape(cell) for cell in row] for row in block.rows]
-                widths = [_WIDTH - 11 * (len(block.headers) - 1), *[9] * (len(block.headers) - 1)]
-                headers = [escape(cell) for cell in (block.title, *block.headers[1:])]
-                text = {
-                    **style,
-                    "data_aligns": "l" + "r" * len(headers),
-                    "header_align": "l" + "r" * len(headers),
-                    "colwidths": widths,
-                }
-                tables.append(SimpleTable(cells, headers, txt_fmt=text, ltx_fmt={"replacements": {}}))
-        return tables
+                rows = [(block.title or block.headers[0], *block.headers[1:]), *block.rows]
+                aligns = "l" + "r" * (len(block.headers) - 1)
+                grids.append(_Grid([[escape(cell) for cell in row] for row in rows], aligns, True))
+        return [grid for grid in grids if grid.rows]
 
     @property
     def tables(self) -> list[SimpleTable]:
         """The figures and then the coefficients, as statsmodels' tables."""
-        return self._tables(str)
+        return [grid.table() for grid in self._grids(_one_line)]
 
     def as_text(self) -> str:
+        grids = self._grids(_one_line)
+        width = max([_WIDTH, *(grid.width for grid in grids)])
         indent = 2 + max((len(name) for name, _ in self.description), default=0)
-        lines = [self.title.center(_WIDTH).rstrip(), "=" * _WIDTH]
-        lines += [_wrap(f"{name + ':':{indent}}{text}", indent) for name, text in self.description]
-        lines += [table.as_text() for table in self.tables]
-        return "\n".join([*lines, "=" * _WIDTH, *(_wrap(note, 2) for note in self.notes)])
+        lines = [self.title.center(width).rstrip(), "=" * width]
+        lines += [_wrap(f"{name + ':':{indent}}{text}", indent, width) for name, text in self.description]
+        lines += [line.rstrip() for grid in grids for line in grid.table(width).as_text().splitlines()]
+        return "\n".join([*lines, "=" * width, *(_wrap(note, 2, width) for note in self.notes)])
 
     def as_html(self) -> str:
         lines = [f"<b>{html.escape(name)}:</b> {html.escape(text)}" for name, text in self.description]
         parts = [f"<p><b>{html.escape(self.title)}</b><br>{'<br>'.join(lines)}</p>"]
-        parts += [table.as_html() for table in self._tables(html.escape)]
-        return "\n".join([*parts, *(f"<p>{html.escape(note)}</p>" for note in self.notes)])
+        parts += [grid.table().as_html() for grid in self._grids(html.escape)]
+        parts += [f"<p>{html.escape(note)}</p>" for note in self.notes]
+        # The classes keep a notebook's MathJax from reading a name such as cost$ as mathematics.
+        return "\n".join(['<div class="tram-summary tex2jax_ignore mathjax_ignore">', _STYLE, *parts, "</div>"])
 
     def as_latex(self) -> str:
         """It needs the booktabs package."""
-
-        def escape(text: str) -> str:
-            return text.translate(_LATEX)
-
-        parts = [rf"\textbf{{{escape(self.title)}}}", *(escape(f"{name}: {text}") for name, text in self.description)]
-        return "\n\n".join(
-            [*parts, *(table.as_latex_tabular() for table in self._tables(escape)), *map(escape, self.notes)]
-        )
+        lines = [rf"\textbf{{{_latex(self.title)}}}", *(_latex(f"{name}: {text}") for name, text in self.description)]
+        tables = [grid.table().as_latex_tabular() for grid in self._grids(_latex)]
+        return "\n\n".join([*lines, *tables, *map(_latex, self.notes)])
 
     def as_csv(self) -> str:
-        import pandas as pd
-
-        rows = [
-            *self.description,
-            *self.figures,
-            *(row for block in self.blocks for row in (block.headers, *block.rows)),
-        ]
-        return pd.DataFrame(rows).to_csv(header=False, index=False)
+        rows = [[name, _no_formula(text)] for name, text in self.description] + [list(each) for each in self.figures]
+        rows += [[_no_formula(row[0]), *row[1:]] for block in self.blocks for row in (block.headers, *block.rows)]
+        file = io.StringIO()
+        csv.writer(file, lineterminator="\n").writerows(rows)
+        return file.getvalue()
 
     __str__ = __repr__ = as_text
     _repr_html_ = as_html
 
 
-def _wrap(text: str, indent: int) -> str:
-    return textwrap.fill(text, _WIDTH, subsequent_indent=" " * indent, break_long_words=False, break_on_hyphens=False)
+def _one_line(text: str) -> str:
+    return text if text.isprintable() else " ".join(text.split())
+
+
+def _latex(text: str) -> str:
+    return _one_line(text).translate(_LATEX).replace("--", "-{}-")
+
+
+def _no_formula(text: str) -> str:
+    """A spreadsheet would compute a cell that starts like this."""
+    return "'" + text if text.lstrip().startswith(tuple("=+-@")) else text
+
+
+def _wrap(text: str, indent: int, width: int) -> str:
+    return textwrap.fill(text, width, subsequent_indent=" " * indent, break_long_words=False, break_on_hyphens=False)

@@ -16,19 +16,57 @@ def as_frame(data: Any, argument: str = "data") -> pd.DataFrame:
     return data if data.columns.inferred_type == "string" else data.rename(columns=str)
 
 
+def _library(thing: Any) -> str:
+    return type(thing).__module__.partition(".")[0]
+
+
 def _convert(data: Any, argument: str) -> pd.DataFrame:
     if isinstance(data, pd.Series):  # one row of a frame
         return data.to_frame().T.infer_objects()
     if isinstance(data, Mapping):
-        single = not any(np.ndim(values) for values in data.values())
-        try:
-            return pd.DataFrame(dict(data), index=[0] if single else None)
-        except ValueError as error:
-            lengths = {name: len(values) for name, values in data.items() if np.ndim(values)}
-            raise DataError(f"The columns of {argument} must be flat and equally long. Lengths: {lengths}.") from error
-    if hasattr(data, "to_pandas"):
-        return data.to_pandas()
-    raise DataError(f"{argument} must be a data frame, an Arrow table or a dict of columns, not {type(data).__name__}.")
+        return _from_columns(data, argument)
+    if _library(data) == "polars" and hasattr(data, "get_columns"):
+        return _from_columns({column.name: column for column in data.get_columns()}, argument)
+    if hasattr(data, "to_pandas") and isinstance(frame := data.to_pandas(), pd.DataFrame):
+        return frame
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        return pd.DataFrame(data)
+    lazy = " Call collect() on it first." if hasattr(data, "collect") else ""
+    raise DataError(
+        f"{argument} must be a data frame, an Arrow table or a dict of columns, not {type(data).__name__}.{lazy}"
+    )
+
+
+def _from_columns(given: Mapping[Any, Any], argument: str) -> pd.DataFrame:
+    columns = {name: _column(values) for name, values in given.items()}
+    lengths = {name: len(values) for name, values in columns.items() if pd.api.types.is_list_like(values)}
+    try:
+        return pd.DataFrame(columns, index=None if lengths else [0])
+    except (ValueError, TypeError) as error:
+        raise DataError(f"The columns of {argument} must be flat and equally long. Lengths: {lengths}.") from error
+
+
+def _column(values: Any) -> Any:
+    if _library(values) == "pyarrow":
+        return values.to_pandas().array
+    return _from_polars(values) if _library(values) == "polars" else values
+
+
+def _from_polars(column: Any) -> Any:
+    """polars' own conversion needs pyarrow, and orders a Categorical's levels as it happened to meet them."""
+    import polars as pl
+
+    if column.dtype == pl.Categorical:
+        column = column.cast(pl.String)
+        return _from_polars(column.cast(pl.Enum(column.drop_nulls().unique().sort()))).as_unordered()
+    if column.dtype == pl.Enum:
+        codes = column.to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
+        return pd.Categorical.from_codes(codes, column.dtype.categories.to_list(), ordered=True)
+    if column.dtype.is_nested():
+        return pd.Series(column.to_list(), dtype=object).array
+    if getattr(column.dtype, "time_zone", None):
+        return pd.DatetimeIndex(column.to_numpy(), tz="UTC").tz_convert(column.dtype.time_zone)
+    return (column.cast(pl.Float64) if column.dtype.is_decimal() else column).to_numpy()
 
 
 def snapshot(data: pd.DataFrame) -> pd.DataFrame:

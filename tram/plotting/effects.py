@@ -97,14 +97,19 @@ def _combinations(ax: Axes, res: Results, design: Array, q: Any, alpha: float | 
     values = at_grid(design @ np.nan_to_num(res.baseline_params.to_numpy()).reshape(-1, basis.size))
     steps = step_style(spec, "trafo")
     style.lines(ax, x, values, colors, names, steps)
-    if alpha is not None:
-        size = len(spec.baseline_names)
+    size = len(spec.baseline_names)
+    if alpha is not None or (names and size <= 300):
         covariance = np.nan_to_num(res.cov_params(with_baseline=True).to_numpy()[:size, :size])
-        functions = at_grid(np.eye(basis.size)).T
+        functions, known = at_grid(np.eye(basis.size)).T, []
         for row, curve, color in zip(design, values, colors):
             gradient = np.kron(row, functions)
-            reach = critical_value(alpha) * np.sqrt(np.maximum(((gradient @ covariance) * gradient).sum(axis=1), 0))
-            style.shade(ax, x, curve - reach, curve + reach, color, steps)
+            se = np.sqrt(np.maximum(((gradient @ covariance) * gradient).sum(axis=1), 0))
+            ends = curve + np.outer([-1, 1], se) * (0 if alpha is None else critical_value(alpha))
+            if alpha is not None:
+                style.shade(ax, x, ends[0], ends[1], color, steps)
+            known.append(ends[:, se <= 5 * np.median(se)].ravel())
+        # Where a stratum has no data its curve is arbitrary, and must not set the scale.
+        style.focus(ax, np.concatenate(known))
     grids.mark_response(ax.xaxis, spec)
     style.legend(ax)
 

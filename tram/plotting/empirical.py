@@ -45,8 +45,12 @@ def observed(
         if type == "density":
             edges = _edges(res, values, len(chosen))
             mass = np.diff(np.append(0, cdf)[np.searchsorted(values, edges, "right")])
-            heights = mass if spec.outcome.kind == "nonparametric" else mass / np.diff(edges)
-            ax.stairs(heights, edges, fill=True, color=color, alpha=0.25, linewidth=0, label=label)
+            heights = mass / np.diff(edges)
+            look: dict[str, Any] = {"color": color, "alpha": 0.25, "linewidth": 0, "label": label}
+            if spec.outcome.levels:
+                ax.bar(edges[:-1] + 0.5, heights, 0.9, **look)
+            else:
+                ax.stairs(heights, edges, fill=True, **look)
             continue
         kept = np.unique(np.linspace(0, len(values) - 1, 5_000).astype(int))
         ends = frame.observed.response.lower[chosen]
@@ -86,6 +90,8 @@ def marginal(
             ax.plot(x, mean, "o", color=color, label=label)
         else:
             style.lines(ax, x, mean[None], [color], [label], step_style(spec, type))
+    if by is not None:
+        style.note(ax, "pale: data; dark: model")
     style.legend(ax)
     return ax
 

@@ -12,12 +12,13 @@ from tram.arrays import Array
 from tram.errors import DataError, OptionError, listing, suggestion
 from tram.formula.values import Factor, as_factor, from_pandas, label
 from tram.plotting.style import text
-from tram.prediction.tables import as_grid
+from tram.prediction.original import require_expression
+from tram.prediction.tables import as_grid, default_grid
 from tram.results import Results
 from tram.specification import Specification
 
 _POINTS = 200
-_STEPS = 1_000
+_STEPS = 500
 
 
 def response_grid(spec: Specification, q: Any = None) -> Array:
@@ -28,17 +29,10 @@ def response_grid(spec: Specification, q: Any = None) -> Array:
         if not len(grid) or (outcome.levels is None and grid.dtype.kind not in "fiu"):
             raise OptionError(f"q must hold values of '{spec.response_name}', not {q!r}.")
         return grid[np.argsort(positions(spec, grid), kind="stable")]
-    if outcome.levels is not None:
-        return np.array(outcome.levels, object)
-    if outcome.kind == "nonparametric" and outcome.values is not None:
-        values = outcome.values[np.isfinite(outcome.values)]
-        return values[np.linspace(0, len(values) - 1, min(len(values), _STEPS)).round().astype(int)]
     low, high = np.clip(np.add(spec.extent, spec.add), *outcome.bounds)
-    if outcome.kind == "count":
-        return np.unique(np.linspace(np.floor(low), np.ceil(high), _STEPS).round())
-    grid = np.linspace(low, high, _POINTS)
-    # At a bound the curves jump to their limits, which says nothing about the values next to it.
-    grid[[0, -1]] += np.isin([low, high], outcome.bounds) * np.array([1e-4, -1e-4]) * (high - low)
+    if outcome.discrete:
+        return default_grid(outcome, (low, high), _STEPS)
+    grid = default_grid(outcome, (low, high), _POINTS)
     # A response that spans orders of magnitude has most of its detail near zero.
     return np.union1d(grid, np.geomspace(low, high, _POINTS // 4)) if high > 100 * low > 0 else grid
 
@@ -64,7 +58,7 @@ def mark_levels(axis: Axis, levels: Any) -> None:
 
 
 def response_label(spec: Specification, original_scale: bool = False) -> str:
-    return spec.recipe.response.names()[0] if original_scale else spec.response_name
+    return require_expression(spec.recipe).column if original_scale else spec.response_name
 
 
 def covariate_names(spec: Specification) -> list[str]:

@@ -96,7 +96,7 @@ def latent(res: Results, newdata: Any = None, *, type: str = "density", ax: Axes
 
 def _stems(ax: Axes, at: Array, bottom: Array, top: Array, colors: list[str]) -> None:
     ax.vlines(at, bottom, top, colors=colors, linewidth=3)
-    ax.scatter(at, top, color=colors, s=45, zorder=3)
+    ax.scatter(at, top, color=colors, s=45, zorder=3, clip_on=False)
 
 
 @spelled

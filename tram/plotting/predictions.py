@@ -85,7 +85,7 @@ def curves(
         choose("band", band, ["pointwise", "simultaneous"])
         if len(data) > style.MOST_LABELS:
             raise OptionError(f"Bands for {len(data)} rows would hide each other. Pass up to ten rows as newdata.")
-    asked: dict[str, Any] = {"type": type, "q": q, "prob": prob, **({"original_scale": True} if original_scale else {})}
+    asked: dict[str, Any] = {"type": type, "q": q, "prob": prob, "original_scale": original_scale}
     name = grids.response_label(spec, original_scale)
     if type == "quantile":
         asked["prob"] = grid = np.linspace(0.01, 0.99, 99) if prob is None else np.sort(np.atleast_1d(prob))
@@ -121,9 +121,13 @@ def curves(
         grids.from_zero(ax)
     elif type in ("distribution", "survivor"):
         ax.set_ylim(-0.02, 1.02)
+    if limits is not None and type not in ("distribution", "survivor") and not spec.outcome.levels:
+        # Where there are no data, a band may be wider than all else by many orders of magnitude.
+        width = np.ptp(np.clip(np.nan_to_num(limits), -1e300, 1e300), axis=0)
+        style.focus(ax, np.r_[values.ravel(), limits[:, width <= 4 * np.median(width)].ravel()])
     if len(data) < n_rows:
         style.note(ax, f"{len(data):,} of {n_rows:,} rows")
-    style.legend(ax)
+    style.legend(ax, corner="lower right" if type in ("distribution", "trafo") else "upper right")
     return ax
 
 
@@ -158,10 +162,12 @@ def _original_grid(res: Results, data: pd.DataFrame) -> Array:
 def _limits(res: Results, data: pd.DataFrame, asked: dict[str, Any], band: str, alpha: float) -> Array:
     if band == "pointwise":
         table = res.get_prediction(data, **asked).summary_frame(alpha)
-    elif asked["type"] not in TYPES_AT_Q or "original_scale" in asked:
-        raise OptionError("There is no simultaneous band for this type or scale. Use band='pointwise'.")
+    elif asked["type"] not in TYPES_AT_Q:
+        raise OptionError("There is no simultaneous band for this type. Use band='pointwise'.")
     else:
-        table = res.confband(data, type=asked["type"], q=asked["q"], alpha=alpha)
+        table = res.confband(
+            data, type=asked["type"], q=asked["q"], alpha=alpha, original_scale=asked["original_scale"]
+        )
     return table[["lower", "upper"]].to_numpy().T
 
 

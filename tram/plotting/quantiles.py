@@ -13,6 +13,7 @@ from tram.errors import OptionError
 from tram.formula.frame import NewRows
 from tram.formula.values import Factor
 from tram.plotting import grids, style
+from tram.prediction.original import require_expression
 from tram.prediction.tables import as_grid
 from tram.results import Results
 from tram.spelling import spelled
@@ -61,14 +62,13 @@ def quantile_bands(
     grids.mark_response(ax.yaxis, spec)
     if levels is not None:
         grids.mark_levels(ax.xaxis, levels)
-    _bands(ax, grid, quantiles, prob)
+    _bands(ax, grid, quantiles, prob, 0.2 if spec.outcome.levels else 0)
     shown = grids.thinned(len(chosen), _MOST_POINTS)
     response = frame.observed.response.take(chosen[shown])
     at, lower, upper = at[shown], response.lower, response.upper
     if original_scale:
-        if not response.exact.all():
-            raise OptionError("original_scale draws only uncensored responses. Leave it out.")
-        lower = upper = frame.data[name].to_numpy(float)[chosen[shown]]
+        inverse = require_expression(spec.recipe).inverse
+        lower, upper = (np.where(np.isinf(end), end, inverse(end)) for end in (lower, upper))
     elif spec.outcome.levels is not None:
         lower, upper = np.array([lower, upper]) + np.random.default_rng(1).uniform(-0.12, 0.12, len(at))
     _responses(ax, at, lower, upper)
@@ -132,19 +132,22 @@ def _by_column(
         grid = (centres[:, None] + [-0.35, 0.35, np.nan]).ravel()
         settings = pd.Index(levels).repeat(3).to_numpy()
     new = grids.typical_row(res, chosen).iloc[[0] * len(grid)].assign(**{x: settings})
-    asked = {"original_scale": True} if original_scale else {}
-    return at, grid, grids.positions(res.spec, res.predict(new, type="quantile", prob=prob, **asked)).T, levels
+    quantiles = res.predict(new, type="quantile", prob=prob, original_scale=original_scale)
+    return at, grid, grids.positions(res.spec, quantiles).T, levels
 
 
-def _bands(ax: Axes, grid: Array, quantiles: Array, prob: Array) -> None:
+def _bands(ax: Axes, grid: Array, quantiles: Array, prob: Array, padding: float) -> None:
+    """Darker towards the median. The ``padding`` gives each of a few categories a breadth."""
     quantiles = np.where(np.isfinite(quantiles), quantiles, np.nan)
-    for lower, upper, middle in zip(quantiles, quantiles[1:], (prob[:-1] + prob[1:]) / 2):
-        ax.fill_between(grid, lower, upper, color=colormaps["Blues"](0.62 - 1.2 * abs(middle - 0.5)), linewidth=0)
+    depth = 0.62 - 0.6 * np.abs(prob[:-1] + prob[1:] - 1)
+    for k in np.argsort(depth):
+        color = colormaps["Blues"](depth[k])
+        ax.fill_between(grid, quantiles[k] - padding, quantiles[k + 1] + padding, color=color, linewidth=0)
     for values, level in zip(quantiles, prob):
         if np.isclose(level, 0.5) or len(prob) == 1:
             label = "median" if np.isclose(level, 0.5) else f"quantile {level:g}"
             ax.plot(grid, values, color="#08306B", linewidth=1.6, label=label, zorder=4)
-        else:
+        elif not padding:
             ax.plot(grid, values, color=style.COLORS[0], linewidth=0.4, alpha=0.6)
 
 

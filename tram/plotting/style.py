@@ -12,8 +12,8 @@ from matplotlib.colors import to_hex
 from tram.arrays import Array
 from tram.errors import OptionError
 
-# Okabe and Ito's palette for colour-blind readers, with the darker colours first.
-COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
+# Okabe and Ito's palette for colour-blind readers, with the darker colours first, then three of Paul Tol's.
+COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#882255", "#999933", "#332288")
 GREY = "#666666"
 GUIDE: dict[str, Any] = {"color": "#999999", "linewidth": 0.8, "linestyle": "--", "zorder": 1}
 MOST_LABELS = 10
@@ -44,7 +44,7 @@ def prepared(ax: Axes | None, xlabel: object, ylabel: object) -> Axes:
 
 def palette(count: int, ordered: bool = False) -> list[str]:
     """Distinct colours; from dark to light if they are ``ordered`` or many."""
-    if count < len(COLORS) and not ordered:
+    if count <= len(COLORS) and not ordered:
         return list(COLORS[:count])
     return [to_hex(color) for color in colormaps["viridis"](np.linspace(0.05, 0.9, count))]
 
@@ -52,11 +52,11 @@ def palette(count: int, ordered: bool = False) -> list[str]:
 def next_colors(ax: Axes, count: int) -> list[str]:
     """Colours that go on from those of the curves already drawn."""
     start = sum(line.get_gid() == _DRAWN for line in ax.lines)
-    return palette(count) if count >= len(COLORS) else [COLORS[(start + k) % 7] for k in range(count)]
+    return [COLORS[(start + k) % len(COLORS)] for k in range(count)]
 
 
-def legend(ax: Axes, title: object = None) -> None:
-    """Of all that has a label, each once."""
+def legend(ax: Axes, title: object = None, corner: str = "upper right") -> None:
+    """Of all that has a label, each once. Among many curves it goes in the ``corner``."""
     handles, labels = ax.get_legend_handles_labels()
     entries = dict(zip(labels, handles))
     if entries:
@@ -66,7 +66,7 @@ def legend(ax: Axes, title: object = None) -> None:
             entries.values(),
             entries,
             title=None if title is None else text(title),
-            loc="upper right" if crowded else "best",
+            loc=corner if crowded else "best",
             fontsize="small",
             title_fontsize="small",
             edgecolor="none",
@@ -110,6 +110,14 @@ def lines(
 def shade(ax: Axes, x: Array, lower: Array, upper: Array, color: Any, steps: Any = None) -> None:
     """A confidence band."""
     ax.fill_between(x, lower, upper, color=color, alpha=0.18, linewidth=0, step=steps)
+
+
+def focus(ax: Axes, values: Array) -> None:
+    """Limit the vertical axis to ``values``, if what is drawn beyond them would squeeze them flat."""
+    values = values[np.isfinite(values)]
+    (bottom, top), span = ax.get_ylim(), np.ptp(values) if len(values) else 0
+    if 0 < 2 * span < top - bottom:
+        ax.set_ylim(max(bottom, values.min() - 0.2 * span), min(top, values.max() + 0.2 * span))
 
 
 def dots(ax: Axes, x: Array, y: Array, **style: Any) -> None:

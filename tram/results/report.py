@@ -7,6 +7,7 @@ import numpy as np
 from tram.errors import listing
 from tram.inference.wald import chi2_sf
 from tram.results.interpretation import meaning
+from tram.specification import Specification
 from tram.summary import Summary, coefficient_table, number, p_value
 
 if TYPE_CHECKING:
@@ -14,19 +15,32 @@ if TYPE_CHECKING:
 
 
 def summarize(results: "Fit", alpha: float) -> Summary:
-    spec, estimate = results.spec, results.estimate
+    spec = results.spec
+    notes = [meaning(spec)] if spec.recipe.shift.names else []
+    if spec.recipe.scale.names:
+        notes.append("A positive scl_ coefficient means a narrower distribution.")
+    figures, table = fit_figures(results) + overall_test(results), coefficient_table(results, alpha)
+    return Summary(f"{spec.family}: {spec.title}", description(spec), figures, [table], cautions(results) + notes)
+
+
+def description(spec: Specification) -> list[tuple[str, str]]:
     layout = spec.layout
     baseline = layout.basis.description
     if spec.recipe.strata is not None:
         baseline += f", by {listing(spec.recipe.strata.variables)}"
-    description = [("Formula", spec.recipe.formula), ("Distribution", layout.distribution.name), ("Baseline", baseline)]
+    return [("Formula", spec.recipe.formula), ("Distribution", layout.distribution.name), ("Baseline", baseline)]
+
+
+def fit_figures(results: "Fit") -> list[tuple[str, str]]:
+    estimate = results.estimate
     figures = [("Observations:", f"{results.nobs:,}")]
     if estimate.n_censored:
         figures.append(("Censored:", f"{estimate.n_censored:,}"))
     if estimate.total_weight != results.nobs:
-        figures.append(("Sum of weights:", f"{estimate.total_weight:,.6g}"))
+        figures.append(("Sum of weights:", f"{estimate.total_weight:,.10g}"))
     clusters = f" ({estimate.n_clusters:,})" if estimate.n_clusters else ""
-    figures += [
+    return [
+        *figures,
         ("Parameters:", f"{results.n_params:,}"),
         ("Covariance:", estimate.cov_type + clusters),
         ("Converged:", "yes" if results.converged else "NO"),
@@ -34,15 +48,17 @@ def summarize(results: "Fit", alpha: float) -> Summary:
         ("AIC:", number(results.aic, 2)),
         ("BIC:", number(results.bic, 2)),
     ]
-    if results.df_model:
-        name, statistic, df = _overall_test(results)
-        figures += [(f"{name} chi2({df}):", number(statistic, 2)), ("P > chi2:", p_value(chi2_sf(statistic, df)))]
-    return Summary(
-        f"{spec.family}: {spec.title}", description, figures, [coefficient_table(results, alpha)], _notes(results)
-    )
 
 
-def _overall_test(results: "Fit") -> tuple[str, float, int]:
+def overall_test(results: "Fit") -> list[tuple[str, str]]:
+    """The test of all coefficients at once, if there are any."""
+    if not results.df_model:
+        return []
+    name, statistic, df = _statistic(results)
+    return [(f"{name} chi2({df}):", number(statistic, 2)), ("P > chi2:", p_value(chi2_sf(statistic, df)))]
+
+
+def _statistic(results: "Fit") -> tuple[str, float, int]:
     """The likelihood ratio assumes independent rows, so a clustered fit gets the robust Wald test."""
     if results.cov_type != "cluster":
         return "LR", results.llr, results.df_model
@@ -54,14 +70,11 @@ def _overall_test(results: "Fit") -> tuple[str, float, int]:
     return "Robust Wald", float(solved @ (params / bse)) if rank == used.sum() else np.nan, int(used.sum())
 
 
-def _notes(results: "Fit") -> list[str]:
+def cautions(results: "Fit") -> list[str]:
+    """What the reader of the numbers must know."""
     spec, estimate = results.spec, results.estimate
     names, layout = np.array(spec.recipe.coefficient_names), spec.layout
     notes = [f"WARNING: the fit did not converge. {estimate.problem}"] if estimate.problem else []
-    if spec.recipe.shift.names:
-        notes.append(meaning(spec))
-    if spec.recipe.scale.names:
-        notes.append("A positive scl_ coefficient means a narrower distribution.")
     if estimate.n_missing:
         notes.append(f"{estimate.n_missing} row{'s' * (estimate.n_missing > 1)} dropped for missing values.")
     if layout.aliased.any():

@@ -74,7 +74,7 @@ def why_not_nested(small: "TransformationModel", large: "TransformationModel") -
     if inner.distribution != outer.distribution:
         return "their distributions differ"
     if not outer.basis.spans(inner.basis):
-        return "the larger model's baseline cannot take the shape of the other's"
+        return f"the larger model's baseline ({outer.basis.description}) does not contain the other's"
     one, two = small.frame.covariates, large.frame.covariates
     has_level = outer.strata.constant is not None
     if not _strata_nest(one, two, has_level):

@@ -130,7 +130,8 @@ class Path:
             raise OptionError(
                 f"The model cannot be fitted with '{self.name}' at {value:g}: the constraints or the data rule it out."
             )
-        self._check(value)
+        if self.fit.converged and not found.converged:
+            self._doubt(f"The fit with '{self.name}' held at {value:g} did not converge, so the test is in doubt.")
         return found
 
     def slope(self, solution: Solution) -> float:
@@ -186,15 +187,18 @@ class Path:
             further = self.at(self.estimate + np.sign(self.estimate) * 2 * self._unit)
             if further is not None and further.value > self.top.value - 1e-6 * self.problem.likelihood.mean_weight:
                 return float(np.sign(self.estimate) * np.inf)
-        reach = 100 * max(self.step, self._unit) + 2 * abs(self.estimate)
-        end = crossing(statistic, target, self.estimate, start, self.step, reach)
-        if np.isfinite(end):
-            self._check(min(self._known, key=lambda known: abs(known - end)))
-        return float(end)
-
-    def _check(self, value: float) -> None:
-        if self.fit.converged and not self._known[value].converged:
-            self._doubt(f"The fit with '{self.name}' held at {value:.4g} did not converge, so the result is in doubt.")
+        scale = max(self.step, self._unit)
+        end = float(crossing(statistic, target, self.estimate, start, self.step, 30 * scale + 2 * abs(self.estimate)))
+        last = min(self._known, key=lambda known: abs(known - end))
+        if np.isinf(end) or self._known[last].converged or not self.fit.converged:
+            return end
+        if abs(end - self.estimate) > 5 * scale:  # the statistic stayed level until z itself broke down
+            return float(np.copysign(np.inf, end - self.estimate))
+        self._doubt(
+            f"The fit with '{self.name}' held at {last:.4g} did not converge, so that end of its interval is NaN. "
+            "Centre the variables of the scale terms, or use method='wald'."
+        )
+        return np.nan
 
     def _doubt(self, message: str) -> None:
         if not self._warned:

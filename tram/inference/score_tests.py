@@ -99,9 +99,9 @@ def _null_variance(path: Path, null: Solution) -> float:
         return variance
     warn(
         f"The null value of '{path.name}' is so far from the estimate that the information there is not positive "
-        "definite. The information at the estimate is used instead."
+        "definite. The signed root of the likelihood ratio stands in for the score statistic."
     )
-    return path.variance(path.top)
+    return 2 * (path.top.value - null.value) / path.slope(null) ** 2
 
 
 def perm_test(fit: "Fit", hypothesis: Hypothesis, nresample: int | None, rng: Any) -> ScoreTest:
@@ -174,12 +174,17 @@ def _residuals(path: Path, solution: Solution) -> Array:
 
 
 def _left_by_others(path: Path, learner: Any) -> Array:
-    """The part of the coefficient's column that the strata and the rest of its predictor do not explain."""
+    """The part of the coefficient's column that the strata and the other columns do not explain."""
     sample, column = path.fit.model.sample, _column(path)
     covariates, estimated = sample.covariates, path.problem.layout.estimated.copy()
     estimated[path.position] = False
     in_shift, in_scale = np.split(estimated, [len(covariates.shift)])
-    others = covariates.shift[in_shift] if path.position < len(in_shift) else covariates.scale[in_scale]
+    own, rest = covariates.shift[in_shift], covariates.scale[in_scale]
+    own, rest = (own, rest) if path.position < len(in_shift) else (rest, own)
+    # A variable in both the shift and the scale must not explain itself.
+    others = np.vstack([own, rest[unexplained(rest, np.vstack([own, column])).any(axis=1)]])
+    if len(others) > len(own) and not unexplained(column[None], others, covariates).any():
+        others = own
     features = np.empty((0, 0)) if learner is None else _with_strata(others, covariates)
     if not len(features):
         left = unexplained(column[None], others, covariates, sample.weights)[0]

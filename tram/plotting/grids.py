@@ -81,7 +81,7 @@ def typical_row(res: Results, rows: Array | slice = slice(None)) -> pd.DataFrame
             position = np.argmax(values.codes == np.bincount(values.codes[values.codes >= 0]).argmax())
         else:
             position = np.argsort(np.asarray(values))[(len(values) - 1) // 2]
-        columns[name] = data[name].iloc[[position]].reset_index(drop=True)
+        columns[name] = data[name].iloc[[int(position)]].reset_index(drop=True)
     return pd.DataFrame(columns)
 
 

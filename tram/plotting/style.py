@@ -55,7 +55,7 @@ def next_colors(ax: Axes, count: int) -> list[str]:
     return [COLORS[(start + k) % len(COLORS)] for k in range(count)]
 
 
-def legend(ax: Axes, title: object = None, corner: str = "upper right") -> None:
+def legend(ax: Axes, title: object = None, corner: Any = "upper right") -> None:
     """Of all that has a label, each once. Among many curves it goes in the ``corner``."""
     handles, labels = ax.get_legend_handles_labels()
     entries = dict(zip(labels, handles))

@@ -26,8 +26,8 @@ class LocationScale(WaldInference):
         spec = results.spec
         if not is_location_scale(spec):
             raise OptionError(
-                "Coefficients on the response's scale need a linear or logarithmic baseline without strata or scale terms, "
-                "since otherwise there is no single scale. Use effects(), or predict()."
+                "Coefficients on the response's scale need a linear or logarithmic baseline without strata or "
+                "scale terms, since otherwise there is no single scale. Use effects(), or predict()."
             )
         self.results = results
         layout, psi = spec.layout, results.estimate.params

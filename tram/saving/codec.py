@@ -81,7 +81,7 @@ def decode(value: Any, env: Mapping[str, Any], in_recipe: bool = False) -> Any:
         return value
     ((kind, content),) = value.items()
     if kind == "array":
-        flat = np.array(content["values"], _DTYPES[content["dtype"]])
+        flat: Array = np.array(content["values"], _DTYPES[content["dtype"]])
         return flat.reshape(content["shape"], order=content["order"])
     if kind in CLASSES:
         cls = CLASSES[kind]

@@ -76,16 +76,19 @@ def _check(recipe: Recipe) -> None:
     if not isinstance(recipe.memory.columns, dict):
         raise TypeError("the columns are no dict")
     columns, needed = recipe.memory.columns, _needed(recipe)
-    # A name is looked up in numpy, or among a column's attributes, before it is among the captured ones.
-    captured = [mark + name for name in recipe.captured if not name.startswith(("np.", "@")) for mark in ("", "@")]
-    names = [*columns, *(name for name in captured if name != "np" and name != "@np" and not _owned(name, columns))]
+
+    def is_value(name: str) -> bool:
+        """Whether a name can only be a column or a captured value, and no attribute of anything."""
+        if name in columns or name in CONSTANTS:
+            return True
+        bare = name.lstrip("@")
+        inside_captured = bare not in recipe.captured and _owned(bare, recipe.captured)
+        return not (bare.partition(".")[0] == "np" or _owned(name, columns) or inside_captured)
 
     def without_own_calls(node: Node) -> Node:
         function = node.function
-        if function is not None and _owned(function, columns):
-            raise FormulaError(f"{node.text} is a method of a column.")
-        if node.kind == "name" and node.value not in (*columns, *CONSTANTS) and _owned(node.value, columns):
-            raise FormulaError(f"{node.text} is an attribute of a column.")
+        if (function is not None and _owned(function, columns)) or (node.kind == "name" and not is_value(node.value)):
+            raise FormulaError(f"{node.text} reaches into a column or another object.")
         if function is None:
             return replace(node, args=tuple(map(without_own_calls, node.args)))
         args = tuple(map(without_own_calls, node.args[1:]))
@@ -93,15 +96,15 @@ def _check(recipe: Recipe) -> None:
         return Node("list", None, node.text, args) if own else replace(node, args=(node.args[0], *args))
 
     def check(tree: Node) -> Node:
-        require_restricted(without_own_calls(tree), names)
+        require_restricted(without_own_calls(tree), tree.names())
         return tree
 
     _map_trees(recipe, check)
 
 
-def _owned(dotted: str, columns: Collection[str]) -> bool:
-    """Whether a name would be read as an attribute of a column."""
-    return any(dotted[:stop] in columns for stop, character in enumerate(dotted) if character == ".")
+def _owned(dotted: str, owners: Collection[str]) -> bool:
+    """Whether a name would be read as an attribute of one of the ``owners``."""
+    return any(dotted[:stop] in owners for stop, character in enumerate(dotted) if character == ".")
 
 
 def _map_trees(value: Any, change: Callable[[Node], Node]) -> Any:

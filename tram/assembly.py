@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -12,7 +13,7 @@ from tram.arrays import Array, Covariates, Sample
 from tram.bases.base import Basis
 from tram.bases.discrete import DiscreteBasis
 from tram.distributions import Distribution
-from tram.engine.constraints import Constraints, Linear
+from tram.engine.constraints import Constraints, Linear, Monotone
 from tram.engine.coordinates import Strata, standardize
 from tram.engine.existence import overlap
 from tram.engine.layout import Layout
@@ -51,10 +52,11 @@ def make_layout(
     sign: int,
     scale_shift: bool,
     strata: Strata,
-    covariates: Covariates,
+    sample: Sample,
     fixed: Mapping[int, float],
     constrained: bool,
 ) -> Layout:
+    covariates = sample.covariates
     n_shift, has_scale = len(covariates.shift), len(covariates.scale) > 0
     scale_shift = scale_shift and has_scale
     # Centre only where the baseline can absorb it, so that the model stays the same.
@@ -65,16 +67,12 @@ def make_layout(
     center_scale = not basis.fixed[1].any() and not (scale_shift and pinned)
     in_shift = {at: value for at, value in fixed.items() if at < n_shift}
     in_scale = {at - n_shift: value for at, value in fixed.items() if at >= n_shift}
-    shift = standardize(covariates.shift, in_shift, covariates, strata, center_shift)
+    shift = standardize(covariates.shift, in_shift, covariates, strata, None if center_shift else np.zeros(n_shift))
     # A stratum's own baseline absorbs its scale, unless that scale also reaches the shift or a fixed slope.
-    absorbed = not (scale_shift and n_shift) and not basis.fixed[1].any()
-    scale = standardize(
-        covariates.scale,
-        in_scale,
-        covariates,
-        strata if absorbed and covariates.cell is not None else None,
-        center_scale,
-    )
+    absorbed = covariates.cell is not None and not (scale_shift and n_shift) and not basis.fixed[1].any()
+    # Where a constraint binds the covariance depends on this origin, so it must not depend on the rows' order.
+    origin = np.average(covariates.scale, axis=1, weights=sample.weights) * center_scale
+    scale = standardize(covariates.scale, in_scale, covariates, strata if absorbed else None, origin)
     return Layout(distribution, basis, sign, scale_shift, strata, shift, scale)
 
 
@@ -139,9 +137,15 @@ def _is_constant(sample: Sample) -> bool:
     return bool((response.lower == response.lower[0]).all() and (response.upper == response.upper[0]).all())
 
 
-def make_constraints(layout: Layout, given: Any, names: Sequence[str]) -> Constraints:
+def make_constraints(layout: Layout, sample: Sample, given: Any, names: Sequence[str]) -> Constraints:
     """The baseline's constraints, and the user's on the reported coefficients."""
     constraints = layout.constraints(layout.size)
+    if isinstance(layout.basis, DiscreteBasis) and layout.n_baseline == layout.basis.size > 200:
+        # A row in a category keeps its thresholds apart. Thousands of idle constraints would slow each step.
+        lower, upper = (layout.basis.axis.forward(end) for end in (sample.response.lower, sample.response.upper))
+        empty = np.bincount(lower[upper == lower + 1].astype(np.intp), minlength=layout.basis.size - 1) == 0
+        monotone = Monotone(layout.basis.inequalities[np.flatnonzero(empty)], layout.shape, layout.strata.corners)
+        constraints = replace(constraints, inequalities=(monotone,))
     if given is None:
         return constraints
     origin = np.zeros(layout.size)

@@ -1,5 +1,6 @@
 """Choosing the baseline: from a family's declaration, the user's options and the response, to an outcome and a basis."""
 
+import re
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -17,7 +18,7 @@ from tram.bases.discrete import DiscreteBasis, mass_points
 from tram.bases.marginal import Marginal
 from tram.bases.outcome import Outcome
 from tram.bases.smooth import BernsteinBasis, LinearBasis
-from tram.errors import DataError, LimitError, OptionError, choose, listing
+from tram.errors import DataError, LimitError, OptionError, choose, flag, listing
 from tram.formula.responses import Observed
 from tram.formula.values import label, where
 
@@ -69,9 +70,11 @@ class BasisOptions:
         for name in ("support", "bounds"):
             if getattr(self, name) is not None:
                 _pair(name, getattr(self, name))
+        if self.add is not None and (np.shape(self.add) != (2,) or not all(isinstance(end, Real) for end in self.add)):
+            raise OptionError(f"add must be two numbers, such as (-5, 10), not {self.add!r}.")
         for name in ("log_first", "extrapolate"):
-            if getattr(self, name) not in (None, True, False):
-                raise OptionError(f"{name} must be True or False, not {getattr(self, name)!r}.")
+            if getattr(self, name) is not None:
+                flag(name, getattr(self, name))
 
     @property
     def selecting(self) -> list[str]:
@@ -197,7 +200,10 @@ def choose_basis(
         return _bernstein(baseline, options, outcome, observed, marginal)
     size = int(options.df or default_size(marginal.n_events, n_baselines, fewest_events))
     if baseline.anchored:
-        return adaptive_spline(marginal, size, Identity(), anchored=True)
+        return adaptive_spline(marginal, size, Identity(), n_baselines, anchored=True)
+    if re.match(r"(np\.)?log(2|10|1p)?\(", observed.name):
+        # A second logarithm would give the response itself tails so heavy that it has no mean.
+        return adaptive_spline(marginal, size, Identity(), n_baselines)
     natural = (
         Logarithm(1.0)
         if baseline.counts
@@ -205,7 +211,7 @@ def choose_basis(
         if outcome.bounds[0] == 0 and marginal.values[0] > 0
         else None
     )
-    return adaptive_spline(marginal, size, straightest_axis(marginal, natural))
+    return adaptive_spline(marginal, size, straightest_axis(marginal, natural), n_baselines)
 
 
 def _bernstein(
@@ -215,7 +221,7 @@ def _bernstein(
     axis: Axis = Logarithm() if options.log_first else Identity()
     prob = options.prob
     if baseline.counts:
-        axis = Identity() if options.log_first is False else Logarithm(1.0)
+        axis = Identity() if options.log_first == 0 else Logarithm(1.0)
         prob = 0.9 if prob is None else prob
         counts = observed.response.upper
         support = np.round(

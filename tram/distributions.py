@@ -150,6 +150,12 @@ class Logistic(Distribution):
     def ppf(self, p: Array) -> Array:
         return special.logit(p)
 
+    def density_terms(self, z: Array) -> Terms:
+        distance = -np.abs(z)
+        odds = np.exp(distance)
+        share = 1 / (1 + odds)
+        return distance + 2 * np.log(share), np.copysign((1 - odds) * share, -z), -2 * odds * share * share
+
     def survivor_terms(self, z: Array) -> Terms:
         return self.logsf(z), -self.cdf(z), -self.pdf(z)
 
@@ -202,6 +208,13 @@ class MinExtremeValue(Distribution):
         value = self.logsf(z)
         return value, value, value
 
+    def distribution_terms(self, z: Array) -> Terms:
+        inside = np.clip(z, -40, _LARGEST_EXPONENT)
+        hazard = np.exp(inside)
+        mass = -np.expm1(-hazard)
+        ratio = np.exp(inside - hazard) / mass
+        return np.log(mass) + np.minimum(z + 40, 0), ratio, np.minimum(ratio * (1 - hazard - ratio), 0)
+
 
 @dataclass(frozen=True)
 class MaxExtremeValue(Distribution):
@@ -231,9 +244,18 @@ class MaxExtremeValue(Distribution):
     def isf(self, p: Array) -> Array:
         return -self._mirror.ppf(p)
 
+    def density_terms(self, z: Array) -> Terms:
+        return _mirrored(self._mirror.density_terms(-z))
+
+    def survivor_terms(self, z: Array) -> Terms:
+        return _mirrored(self._mirror.distribution_terms(-z))
+
     def distribution_terms(self, z: Array) -> Terms:
-        value = self.logcdf(z)
-        return value, -value, value
+        return _mirrored(self._mirror.survivor_terms(-z))
+
+
+def _mirrored(terms: Terms) -> Terms:
+    return terms[0], -terms[1], terms[2]
 
 
 @dataclass(frozen=True)

@@ -72,6 +72,13 @@ def choose(option: str, value: Any, allowed: Collection[str]) -> str:
     return value
 
 
+def flag(option: str, value: Any) -> bool:
+    """``value``, if it is True or False. Text such as "FALSE" would otherwise count as true."""
+    if value not in (True, False):
+        raise OptionError(f"{option} must be True or False, not {value!r}.")
+    return bool(value)
+
+
 def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     try:

@@ -88,7 +88,7 @@ def diagnose(model: "TransformationModel", solution: Solution, covariance: Covar
             f"The estimates do not exist: the terms {listing(spec.recipe.term_columns)} reproduce '{name}' exactly in all "
             "or some rows. Remove a term that is computed from the response, or use more rows."
         )
-    found = undetermined(layout, solution.params, covariance, model.problem.likelihood.mean_weight)
+    found = undetermined(layout, solution.params, covariance, model.problem.likelihood.mean_weight, solution.converged)
     if found is not None:
         names = listing(np.array(spec.recipe.coefficient_names)[found.coefficients])
         if found.infinite:

@@ -18,13 +18,15 @@ from tram.distributions import Distribution
 from tram.engine.likelihood import Likelihood
 from tram.engine.newton import MAXITER
 from tram.engine.problem import Problem, marginal_start, pilot_likelihood
-from tram.errors import FormulaError, OptionError, SpellingError
+from tram.errors import FormulaError, OptionError, SpellingError, flag
 from tram.estimation import estimate
 from tram.formula.frame import build_frame
 from tram.formula.scope import caller_names
 from tram.results import Results
+from tram.results.report import description
 from tram.specification import Specification
 from tram.spelling import keywords, spelled, unknown_attribute, unknown_option
+from tram.summary import Summary
 
 
 class TransformationModel:
@@ -99,8 +101,8 @@ class TransformationModel:
         for name in misspelt:
             known = [*keywords(type(self).__init__), *keywords(TransformationModel.__init__)]
             raise unknown_option(type(self).__name__, name, dict.fromkeys(known))
-        self.formula, self.scale_shift, self.fixed, self.constraints = formula, scale_shift, fixed, constraints
-        self.frailty = frailty
+        self.formula, self.fixed, self.constraints, self.frailty = formula, fixed, constraints, frailty
+        self.scale_shift = flag("scale_shift", scale_shift)
         self.basis_options = BasisOptions(basis, df, order, support, prob, bounds, add, log_first, extrapolate)
         env = caller_names() if env is None else env
         self.frame = build_frame(
@@ -139,7 +141,7 @@ class TransformationModel:
         assembly.check_thresholds(basis, n_baselines, sample)
         constrained = self.constraints is not None
         layout = assembly.make_layout(
-            self.distribution, basis, self.sign, self.scale_shift, strata, sample.covariates, fixed, constrained
+            self.distribution, basis, self.sign, self.scale_shift, strata, sample, fixed, constrained
         )
         add = (0.0, 0.0) if options.add is None else (float(options.add[0]), float(options.add[1]))
         self.spec = Specification(
@@ -153,7 +155,7 @@ class TransformationModel:
             self.marginal.extent,
             add,
         )
-        self._constraints = assembly.make_constraints(layout, self.constraints, recipe.coefficient_names)
+        self._constraints = assembly.make_constraints(layout, sample, self.constraints, recipe.coefficient_names)
 
     def varied(self, **changes: Any) -> Self:
         """The model with some attributes replaced (``frame``, ``fixed``, ``constraints``), on the same basis."""
@@ -171,7 +173,7 @@ class TransformationModel:
         if sample.covariates.offset is not None:
             offset += sample.covariates.offset[:1000]
         start = marginal_start(layout, self.marginal, float(offset.mean()))
-        likelihood, pilot = Likelihood.of(layout, sample), pilot_likelihood(layout, sample)
+        likelihood, pilot = Likelihood.of(layout, sample), pilot_likelihood(layout, sample, self.marginal)
         return Problem(layout, likelihood, self._constraints, start, sample.total_weight, pilot)
 
     @spelled
@@ -238,6 +240,10 @@ class TransformationModel:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.formula!r}, {len(self.frame.index):,} rows), not yet fitted"
+
+    def _repr_html_(self) -> str:
+        figures = [("Observations:", f"{len(self.frame.index):,}"), ("Fitted:", "not yet")]
+        return Summary(f"{self.spec.family}: {self.spec.title}", description(self.spec), figures, [], []).as_html()
 
 
 def _fewest_events(sample: Sample) -> float:

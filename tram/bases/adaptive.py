@@ -12,15 +12,28 @@ _CENTERS = np.array([0.0, 0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98, 1.0])  # quanti
 _SPREADS = np.array([0.01, 0.03, 0.1, 0.3, 1.0, 3.0])  # interquartile ranges
 
 
+def _reach(n_events: float) -> float:
+    """The normal score of the outermost knots: 0.85 of the one that leaves ten events, or 0.1 %, outside."""
+    return max(0.85 * special.ndtri(1 - np.clip(10 / n_events, 0.001, 0.5)), 0.6)
+
+
+def supporting_events(n_events: float, n_baselines: int) -> float:
+    """The events that a baseline rests on: all of them, unless strata would leave its outer spans nearly empty."""
+    each = n_events / n_baselines
+    return n_events if each * special.ndtr(-_reach(n_events)) >= 4 else each
+
+
 def default_size(n_events: float, n_baselines: int = 1, fewest_events: float = np.inf) -> int:
     """The number of coefficients: it grows with the events, and shrinks where strata spread them thin."""
-    size = round(2 + 1.25 * np.log(max(n_events, 1)))
+    size = round(2 + 1.25 * np.log(max(supporting_events(n_events, n_baselines), 1)))
     if n_baselines > 1:
         size = min(size, n_events / (8 * n_baselines), max(fewest_events, size // 2 + 2))
     return max(int(size), 2)
 
 
-def adaptive_spline(marginal: Marginal, size: int, axis: Axis, anchored: bool = False) -> SplineBasis:
+def adaptive_spline(
+    marginal: Marginal, size: int, axis: Axis, n_baselines: int = 1, anchored: bool = False
+) -> SplineBasis:
     """A spline with at most ``size`` coefficients: ties merge knots."""
     values = marginal.values
     start, end = 0.0 if anchored else values[0], values[-1]
@@ -36,16 +49,32 @@ def adaptive_spline(marginal: Marginal, size: int, axis: Axis, anchored: bool = 
     degree = int(np.clip(distinct // 2 if marginal.has_exact else distinct - 1, 1, min(3, size - 1)))
     knots = list(axis.forward(np.array([start, end], dtype=float)))
     if size > 4:
-        reach = max(0.85 * special.ndtri(1 - np.clip(10 / marginal.n_events, 0.001, 0.5)), 0.6)
+        reach = _reach(supporting_events(marginal.n_events, n_baselines))
         scores = np.linspace(-reach, reach, size - 4) if size > 5 else np.zeros(1)
         least, previous = 1e-6 * (knots[1] - knots[0]), 0
         positions = marginal.event_positions(special.ndtr(scores))
+        fences = _fences(marginal, axis) if marginal.has_exact and not anchored else []
+        if fences:
+            inner = np.linspace(-reach, reach, max(size - 4 - len(fences), 0))
+            positions = np.union1d(marginal.event_positions(special.ndtr(inner)), fences)[: size - 4]
         for position, knot in zip(positions, axis.forward(values[positions])):
             apart = position - previous >= gap and min(position, distinct - 1 - position) >= max(gap, 2)
-            if apart and knots[-2] + least < knot < knots[-1] - least:
+            if (apart or position in fences) and knots[-2] + least < knot < knots[-1] - least:
                 knots.insert(-1, knot)
                 previous = position
     return SplineBasis(axis, np.array(knots), degree, anchored)
+
+
+def _fences(marginal: Marginal, axis: Axis) -> list[int]:
+    """The positions of the last values before gross outliers. A knot there keeps them from bending the bulk."""
+    count = len(marginal.values)
+    if count < 20:
+        return []
+    low, high = np.clip(marginal.event_positions(np.array([0.02, 0.98])), 2, count - 3)
+    below, above = axis.forward(marginal.values[: low + 1]), axis.forward(marginal.values[high:])
+    bulk = above[0] - below[-1]
+    lower, upper = np.flatnonzero(np.diff(below) > bulk), np.flatnonzero(np.diff(above) > bulk)
+    return [*(lower[-1:] + 1), *(upper[:1] + high)] if high > low else []
 
 
 def straightest_axis(marginal: Marginal, natural: Axis | None = None) -> Axis:
@@ -57,19 +86,26 @@ def straightest_axis(marginal: Marginal, natural: Axis | None = None) -> Axis:
     plain: list[Axis] = [natural] if natural else [Identity(), Logarithm()][: 1 + (marginal.extent[0] > 0)]
     reach = -special.ndtri(0.5 / max(marginal.n_events, 2))
     positions = marginal.event_positions(special.ndtr(np.linspace(-reach, reach, 31)))
-    y = marginal.values[positions]
     if len(np.unique(positions)) < 5:
         return plain[0]
+    # Gross outliers have no say in the shape of the bulk. They only rule out an axis that leaves them far off.
+    median = marginal.values[marginal.event_positions(np.array(0.5))]
+    # Over the distinct values, so that a large tie cannot make it zero.
+    quartile_range = np.ptp(marginal.values[[len(marginal.values) // 4, 3 * len(marginal.values) // 4]])
+    mild = Asinh(float(median), float(3 * quartile_range))
+    if fences := _fences(marginal, mild):
+        half = len(marginal.values) // 2
+        positions = positions.clip(fences[0] * (fences[0] < half), fences[-1] if fences[-1] > half else None)
+        plain = [mild if axis == Identity() else axis for axis in plain]
+    y = marginal.values[positions]
     middle = (marginal.cdf[positions] + np.where(positions > 0, marginal.cdf[positions - 1], 0)) / 2
     scores = special.ndtri(np.clip(middle, 1e-12, 1 - 1e-12))
     margin = 0.003 + 1 / marginal.n_events
     crooked = _crookedness(np.array([axis.forward(y) for axis in plain]), scores)
     choice = int(crooked[-1] < crooked[0] - margin / 2)
 
-    centers = marginal.values[marginal.event_positions(_CENTERS)]
-    # Over the distinct values, so that a large tie cannot make it zero.
-    quartiles = marginal.values[[len(marginal.values) // 4, 3 * len(marginal.values) // 4]]
-    centers, spreads = (grid.ravel() for grid in np.meshgrid(centers, _SPREADS * np.ptp(quartiles)))
+    centers = marginal.values[marginal.event_positions(_CENTERS)].clip(y[0], y[-1])
+    centers, spreads = (grid.ravel() for grid in np.meshgrid(centers, _SPREADS * quartile_range))
     u = np.arcsinh((y - centers[:, None]) / spreads[:, None])
     bent = _crookedness(u, scores)
     if natural == Logarithm():

@@ -197,8 +197,8 @@ class SplineBasis(SmoothBasis):
     """The default baseline, whose slope never vanishes.
 
     The tangent at a boundary rests on one observation, so the tails take the mean slope of the outer
-    span instead. Every slope is at least a small share of the overall one: densities stay positive,
-    quantiles finite, and no coefficient runs off where a stratum has no data.
+    span instead. Every slope is at least a small share of the overall one, so densities stay positive
+    and quantiles finite, and no coefficient runs off where a stratum has no data.
     """
 
     _tail_reach = 3

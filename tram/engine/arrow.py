@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy import sparse
+from scipy.linalg import blas, lapack
 
 from tram.arrays import Array
 
@@ -47,6 +49,11 @@ class Arrow:
         row, column = _band_positions(len(window), len(self.band))
         self.band[row - column, start + column] += window[row, column]
 
+    def times(self, vector: Array) -> Array:
+        top, bottom = vector[: len(self.border)], vector[len(self.border) :]
+        banded = blas.dsbmv(len(self.band) - 1, 1.0, self.band, top, lower=1) if len(top) else top
+        return np.concatenate([banded + self.border @ bottom, top @ self.border + self.corner @ bottom])
+
     def to_dense(self) -> Array:
         size = self.band.shape[1]
         banded = np.zeros((size, size))
@@ -55,20 +62,40 @@ class Arrow:
             banded[index + offset, index] = banded[index, index + offset] = diagonal[: size - offset]
         return np.block([[banded, self.border], [self.border.T, self.corner]])
 
-    def stiffened(self, rows: Array, strength: float) -> "Arrow":
-        """The matrix plus a penalty on moving along ``rows``. Within their null space it is unchanged."""
-        if not len(rows):
+    def damped(self, share: float) -> "Arrow":
+        """The matrix with its diagonal raised by ``share`` of itself and of its mean."""
+        if not share:
             return self
-        size = self.band.shape[1]
-        rows = rows * np.sqrt(strength * (np.abs(rows) @ np.abs(self.diagonal) + 1e-8) / (rows**2).sum(axis=1))[:, None]
-        banded, dense = rows[:, :size], rows[:, size:]
-        used = banded != 0
-        reach = size - used[:, ::-1].argmax(axis=1) - used.argmax(axis=1) if size else np.zeros(len(rows), int)
-        depth = max(len(self.band), int(reach[used.any(axis=1)].max(initial=0)))
-        band = np.vstack([self.band, np.zeros((depth - len(self.band), size))])
-        for offset in range(min(depth, size)):
-            band[offset, : size - offset] += np.einsum("ij,ij->j", banded[:, offset:], banded[:, : size - offset])
-        return Arrow(band, self.border + banded.T @ dense, self.corner + dense.T @ dense)
+        size, diagonal = self.band.shape[1], np.abs(self.diagonal)
+        extra = share * (diagonal + 1e-2 * diagonal.mean())
+        return Arrow(
+            np.vstack([self.band[:1] + extra[:size], self.band[1:]]), self.border, self.corner + np.diag(extra[size:])
+        )
+
+    def stiffness(self, rows: Any) -> Array:
+        """For each of the dense or sparse ``rows``, a penalty on moving along it that is of the matrix's own size."""
+        diagonal, squares = np.abs(self.diagonal), rows * rows
+        lengths = squares.sum(axis=1)
+        return (squares @ diagonal / lengths + max(np.median(diagonal), 1e-6 * diagonal.max(), 1e-8)) / lengths
+
+    def stiffened(self, rows: Any, strength: Array | float) -> "Arrow":
+        """The matrix plus ``strength`` times that penalty. Within the null space of ``rows`` it is unchanged."""
+        if not rows.shape[0]:
+            return self
+        size = len(self.border)
+        rows = sparse.csr_array(rows) if size > 200 else rows
+        extra = rows.T @ (rows * (strength * self.stiffness(rows))[:, None])
+        row, column, values = sparse.find(extra[:size, :size]) if size > 200 else _entries(extra[:size, :size])
+        lower = row >= column
+        band = np.pad(self.band, ((0, max((row - column).max(initial=0) + 1 - len(self.band), 0)), (0, 0)))
+        band[(row - column)[lower], column[lower]] += values[lower]
+        right = extra[:, size:].toarray() if size > 200 else extra[:, size:]
+        return Arrow(band, self.border + right[:size], self.corner + right[size:])
+
+
+def _entries(matrix: Array) -> tuple[Array, Array, Array]:
+    row, column = np.nonzero(matrix)
+    return row, column, matrix[row, column]
 
 
 class Factor:
@@ -77,6 +104,7 @@ class Factor:
     def __init__(self, matrix: Arrow) -> None:
         self.indefinite = False  # by more than rounding explains
         self._size = matrix.band.shape[1]
+        self._matrix, self._ridge = matrix, np.zeros(self._size)
         self._band = self._factor_band(matrix.band)
         self._coupling = self._solve_band(matrix.border, "N")
         schur = matrix.corner - self._coupling.T @ self._coupling
@@ -86,20 +114,29 @@ class Factor:
         if not self._size:
             return band
         scale = np.abs(band[0]) + 1e-14 * np.abs(band[0]).max() + 1e-30
+
+        def attempt(ridge: Array) -> tuple[Array, int]:
+            shifted, self._ridge = band.copy(order="F"), ridge
+            shifted[0] += ridge
+            return lapack.dpbtrf(shifted, lower=1, overwrite_ab=1)
+
         # High orders and empty stretches leave directions that no row sees; a ridge pins them.
-        for ridge in (0.0, 1e-11, 1e-8, *np.logspace(-5, 10, 31)):
-            shifted = band.copy(order="F")
-            shifted[0] += ridge * (scale if ridge < 1e-6 else scale + 1e-3 * scale.mean())
-            root, failed = lapack.dpbtrf(shifted, lower=1, overwrite_ab=1)
-            if not failed and (ridge or (root[0] ** 2 > 1e-11 * scale).all()):
-                break
-        self.indefinite = ridge > 1e-6
-        if self.indefinite:
-            # The smallest ridge that works leaves the matrix nearly singular, and the step wild.
-            shifted = band.copy(order="F")
-            shifted[0] += 2 * ridge * (scale + 1e-3 * scale.mean())
-            root, _ = lapack.dpbtrf(shifted, lower=1, overwrite_ab=1)
-        return root
+        for share in (0.0, 1e-11, 1e-8):
+            root, failed = attempt(share * scale)
+            if not failed and (share or (root[0] ** 2 > 1e-11 * scale).all()):
+                return root
+        self.indefinite = True
+        scale += 1e-3 * scale.mean()
+        share = next((share for share in np.logspace(-5, 10, 31) if not attempt(share * scale)[1]), np.nan)
+        # The smallest ridge that works leaves the matrix nearly singular, and the step wild.
+        return attempt(2 * share * scale)[0]
+
+    @property
+    def matrix(self) -> Arrow:
+        """The positive definite matrix that was factored."""
+        band = np.vstack([self._matrix.band[:1] + self._ridge, self._matrix.band[1:]])
+        root = np.linalg.inv(self._inverse_root)
+        return Arrow(band, self._matrix.border, self._coupling.T @ self._coupling + root @ root.T)
 
     def _factor_corner(self, schur: Array, scale: Array) -> Array:
         if not len(schur):

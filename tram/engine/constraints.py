@@ -1,12 +1,17 @@
 """Linear constraints on the parameters. Inequalities may be too many to list, so they are found when violated."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 from scipy import sparse
 
 from tram.arrays import Array
+
+
+class Infeasible(ValueError):
+    """No parameters satisfy all the constraints."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +93,22 @@ class Constraints:
 
     def holding(self, more: Linear) -> "Constraints":
         return replace(self, fixed=self.fixed + more)
+
+    @cached_property
+    def listed(self) -> tuple[Any, Array] | None:
+        """All inequalities as sparse rows and limits, where they are so many that thousands may bind at once."""
+        monotone, *others = self.inequalities or [None]
+        if not isinstance(monotone, Monotone) or not all(isinstance(each, Linear) for each in others):
+            return None
+        cells, size, depth = monotone.shape
+        if cells == 1 or depth > 1 or cells * size <= 300:
+            return None
+        rows = sparse.kron(sparse.eye_array(cells), sparse.csr_array(monotone.matrix), format="csr")
+        rows.resize(rows.shape[0], self.fixed.rows.shape[1])
+        linear = sum(others, Linear.none(rows.shape[1]))  # type: ignore[arg-type]
+        return sparse.vstack([rows, sparse.csr_array(linear.rows)], "csr"), np.append(
+            np.zeros(rows.shape[0]), linear.limits
+        )
 
     def violated(self, params: Array, margin: float = 0.0) -> Linear | None:
         tolerance = 1e-11 * (1 + np.abs(params).max()) - margin

@@ -107,9 +107,12 @@ def _triangle(design: Array) -> Array:
 
 
 def standardize(
-    design: Array, fixed: dict[int, float], covariates: Covariates, strata: Strata | None, centered: bool
+    design: Array, fixed: dict[int, float], covariates: Covariates, strata: Strata | None, origin: Array | None = None
 ) -> Coordinates:
-    """Whiten the columns that are not ``fixed``. Those that the ``strata`` and earlier columns explain are aliased."""
+    """Whiten the columns that are not ``fixed``. Those that the ``strata`` and earlier columns explain are aliased.
+
+    The columns are measured from ``origin``: by default, from a value in their middle.
+    """
     n_columns, n_rows = design.shape
     base, aliased = np.zeros(n_columns), np.zeros(n_columns, bool)
     base[list(fixed)] = list(fixed.values())
@@ -138,7 +141,7 @@ def standardize(
             matrix = np.zeros((n_columns, len(kept)))
             matrix[free[kept]] = np.linalg.inv(root) / spread[kept, None]
             aliased[np.delete(free, kept)] = True
-    return Coordinates(center if centered else np.zeros(n_columns), matrix, base, aliased)
+    return Coordinates(center if origin is None else origin, matrix, base, aliased)
 
 
 def _remove_baseline(columns: Array, covariates: Covariates, rows: Array | slice, strata: Strata | None) -> None:

@@ -16,7 +16,9 @@ class Undetermined:
 
 
 @np.errstate(all="ignore")
-def undetermined(layout: Layout, params: Array, covariance: Covariance, mean_weight: float) -> Undetermined | None:
+def undetermined(
+    layout: Layout, params: Array, covariance: Covariance, mean_weight: float, converged: bool
+) -> Undetermined | None:
     """The coefficients in directions whose standard error dwarfs both the estimate and the columns' spread."""
     n_baseline = layout.n_baseline
     free = params[n_baseline:]
@@ -27,7 +29,8 @@ def undetermined(layout: Layout, params: Array, covariance: Covariance, mean_wei
         return None
     values, directions = np.linalg.eigh(variance)
     along = free @ directions
-    flat = values > 1e3 * (1 + along**2)
+    # A climb that is cut short while far out and still gaining little is on its way to infinity too.
+    flat = values > (1e3 * (1 + along**2) if converged else np.maximum(1e3, 0.1 * along**2))
     if not flat.any():
         return None
     jacobian = layout.coefficient_jacobian(params)[:, n_baseline:]

@@ -1,6 +1,7 @@
 """A model's structure, without its data: what each internal parameter means, and how it is reported."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -27,15 +28,15 @@ class Layout:
     shift: Coordinates
     scale: Coordinates
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, int, int]:
         return self.strata.n_cells, self.basis.size, self.strata.depth
 
-    @property
+    @cached_property
     def n_baseline(self) -> int:
         return self.basis.size * self.strata.matrix.shape[1]
 
-    @property
+    @cached_property
     def size(self) -> int:
         return self.n_baseline + self.shift.size + self.scale.size
 

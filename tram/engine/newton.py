@@ -10,11 +10,12 @@ import numpy as np
 
 from tram.arrays import Array
 from tram.engine.arrow import Arrow, Factor
-from tram.engine.constraints import Constraints, Linear
-from tram.engine.quadratic import Infeasible, constrained_step
+from tram.engine.constraints import Constraints, Infeasible, Linear
+from tram.engine.quadratic import constrained_step
 
 TOLERANCE = 1e-9  # on the Newton decrement: twice the log-likelihood still to gain, per unit of weight
 MAXITER = 200
+_DENSE_ENOUGH = 400
 
 _observer: ContextVar[Callable[[float], None] | None] = ContextVar("observer", default=None)
 
@@ -95,12 +96,36 @@ def factorize(information: Arrow, held: Array, binding: Array) -> Factor:
     """Factor the information, which need be positive definite only along the constraints."""
     information = information.stiffened(held, 1.0)
     factor = Factor(information)
-    if factor.indefinite and len(held) + len(binding):
-        for strength in (1.0, 1e3):
-            stiff = Factor(information.stiffened(np.vstack([held, binding]), strength))
-            if not stiff.indefinite:
-                return stiff
+    if not factor.indefinite:
+        return factor
+    for strength in (1.0, 1e3) if len(held) + len(binding) else ():
+        stiff = Factor(information.stiffened(np.vstack([held, binding]), strength))
+        if not stiff.indefinite:
+            return stiff
+    if 0 < information.band.shape[1] <= _DENSE_ENOUGH:
+        # Flipping negative eigenvalues gives far longer steps than the ridge that a band needs.
+        factor = Factor(Arrow.from_dense(information.stiffened(binding, 1e-2).to_dense()))
+        factor.indefinite = True
     return factor
+
+
+def newton_step(at: Evaluation, params: Array, constraints: Constraints, binding: Linear) -> tuple[Array, Linear, bool]:
+    """The step, the inequalities that bind it, and whether the information is indefinite.
+
+    Where the information is nearly singular, rounding can leave a step outside the constraints. Damping cures that.
+    """
+    equalities = constraints.fixed + constraints.equalities
+    for damping in (0.0, 1e-9, 1e-7, 1e-5, 1e-3, 1e-1):
+        factor = factorize(at.information.damped(damping), equalities.rows, binding.rows)
+        try:
+            step, binds = constrained_step(factor, at.gradient, params, constraints, binding)
+        except Infeasible:
+            continue
+        moved, slip = params + step, 1e-9 * (1 + np.abs(params).max())
+        inside = not len(binds) or binds.slack(moved).min() > -slip
+        if inside and np.abs(equalities.slack(moved)).max(initial=0) < slip and np.isfinite(step).all():
+            return step, binds, factor.indefinite
+    raise Infeasible
 
 
 @np.errstate(all="ignore")
@@ -116,28 +141,32 @@ def maximize(
     """Climb from ``start``, which must satisfy the constraints, to a local maximum."""
     params, at = start, objective.evaluate(start)
     binding = binding or Linear.none(len(start))
-    held = (constraints.fixed + constraints.equalities).rows
-    tolerance *= objective.mean_weight
+    # An interior-point step is exact only up to its barrier.
+    tolerance = max(tolerance, 0 if constraints.listed is None else 3e-7) * objective.mean_weight
     if not at.finite:
         at.value = -np.inf
         return Solution(params, at, binding, False, 0)
     for iteration in range(maxiter + 1):
         if observer := _observer.get():
             observer(at.value)
-        factor = factorize(at.information, held, binding.rows)
         try:
-            step, binding = constrained_step(factor, at.gradient, params, constraints, binding)
+            step, binding, indefinite = newton_step(at, params, constraints, binding)
         except Infeasible:  # only rounding can cut off the feasible point that we stand on
             break
         decrement = float(at.gradient @ step)
+        # So short a step changes the curvature in its fifth digit at most, so the quadratic gives its outcome.
+        if (
+            decrement <= tolerance + min(1e-4 * objective.mean_weight, 3e-11 * abs(at.value))
+            and np.abs(step).max() < 3e-3
+        ):
+            at = Evaluation(at.value + decrement / 2, at.gradient - at.information.times(step), at.information)
+            return Solution(params + step, at, binding, not indefinite, iteration)
         if decrement <= tolerance:
-            # A last step this short changes nothing that was evaluated, and doubles the correct digits.
-            short = np.abs(step).max() < 1e-4
-            return Solution(params + step if short else params, at, binding, not factor.indefinite, iteration)
+            return Solution(params, at, binding, not indefinite, iteration)
         moved = _line_search(objective, params, at, step, decrement, constraints) if iteration < maxiter else None
         if moved is None:
             # Rounding in the likelihood hides a gain this small.
-            settled = iteration < maxiter and decrement < 1e3 * tolerance and not factor.indefinite
+            settled = iteration < maxiter and decrement < 1e-6 * objective.mean_weight + tolerance and not indefinite
             return Solution(params, at, binding, settled, iteration)
         params, at = moved
     return Solution(params, at, binding, False, iteration)
@@ -149,12 +178,17 @@ def _line_search(
     noise = 1e-14 * abs(at.value)
     length = min(1.0, 20 * (1 + np.abs(params).max()) / np.abs(step).max())
     there = objective.evaluate(params + length * step)
+    # On a constraint, rounding can leave a row's slope at 1e-16 and not 0. The way back from there is long.
+    if there.finite and (there.information.diagonal > 1e6 * np.abs(at.information.diagonal).max()).any():
+        length *= 0.9
+        there = objective.evaluate(params + length * step)
     gain = there.value - at.value
     if there.finite and gain >= 1e-4 * length * decrement - noise:
         # On an exponential wall, or towards an estimate at infinity, Newton's steps are far too short.
         if length == 1 and gain > 0.6 * decrement + 100 * noise:
             best = there.value
-            while length < 16 and constraints.violated(further := params + 2 * length * step) is None:
+            slip = 1e-9 * (1 + np.abs(params).max())
+            while length < 1024 and constraints.violated(further := params + 2 * length * step, -slip) is None:
                 value = objective.value(further)
                 if not value > best + 100 * noise:
                     break

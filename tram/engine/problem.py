@@ -9,12 +9,11 @@ from tram.bases.discrete import DiscreteBasis
 from tram.bases.marginal import Marginal
 from tram.bases.smooth import BernsteinBasis
 from tram.engine.arrow import Arrow, Factor
-from tram.engine.constraints import Constraints, Linear
+from tram.engine.constraints import Constraints, Infeasible, Linear
 from tram.engine.covariance import Covariance
 from tram.engine.layout import Layout
 from tram.engine.likelihood import Likelihood, Sums
-from tram.engine.newton import MAXITER, TOLERANCE, Solution, factorize, make_feasible, maximize
-from tram.engine.quadratic import Infeasible, constrained_step
+from tram.engine.newton import MAXITER, TOLERANCE, Solution, make_feasible, maximize, newton_step
 
 _WIDTHS = 10.0 ** -np.arange(0.5, 8.6, 0.5)  # of the smooth stand-ins for a distribution with a kink
 
@@ -45,10 +44,22 @@ def marginal_start(layout: Layout, marginal: Marginal, offset: float = 0.0) -> A
     return layout.pooled(theta - layout.sign * offset)
 
 
-def pilot_likelihood(layout: Layout, sample: Sample) -> Likelihood | None:
-    """The likelihood of a few of many rows, on which the first iterations are cheap."""
-    count = max(len(sample) // 24, 150 * layout.size, 3_000)
-    return Likelihood.of(layout, sample.take(some_rows(len(sample), count))) if len(sample) >= 4 * count else None
+def pilot_likelihood(layout: Layout, sample: Sample, marginal: Marginal) -> Likelihood | None:
+    """The likelihood of a few of many rows, weighted to stand for all. On it the first iterations are cheap."""
+    count = max(len(sample) // 32, 150 * layout.size, 3_000)
+    if len(sample) < 4 * count:
+        return None
+    rows = some_rows(len(sample), count)
+    # The baseline's ends rest on the few extreme rows, so keep all of those.
+    low, high = marginal.values[marginal.event_positions(np.array([0.003, 0.997]))]
+    extreme = (sample.response.upper < low) | (sample.response.lower >= np.nextafter(high, np.inf))
+    extreme &= np.count_nonzero(extreme) < count
+    rows = rows[~extreme[rows]]
+    kept = np.flatnonzero(extreme)
+    shares = [(len(sample) - len(kept)) / max(len(rows), 1), 1.0]
+    pilot = sample.take(np.concatenate([rows, kept]))
+    weights = np.repeat(shares, [len(rows), len(kept)]) * (1 if pilot.weights is None else pilot.weights)
+    return Likelihood.of(layout, replace(pilot, weights=weights))
 
 
 @dataclass(frozen=True)
@@ -74,11 +85,9 @@ class Problem:
     def solve_holding(self, held: Linear, near: Solution) -> Solution:
         """The maximum with ``held`` as further equalities, from where the curvature at ``near`` puts it."""
         constraints = self.constraints.holding(held)
-        rows = (constraints.fixed + constraints.equalities).rows
         try:
             with np.errstate(all="ignore"):
-                factor = factorize(near.at.information, rows, near.binding.rows)
-                step, binding = constrained_step(factor, near.at.gradient, near.params, constraints, near.binding)
+                step, binding, _ = newton_step(near.at, near.params, constraints, near.binding)
             solution = self._climb(self.likelihood, near.params + step, constraints, binding=binding)
             if solution.converged:
                 return solution

@@ -1,15 +1,11 @@
 """One Newton step: the maximum of a quadratic under the constraints."""
 
 import numpy as np
-from scipy.optimize import nnls
 
 from tram.arrays import Array
 from tram.engine.arrow import Factor
-from tram.engine.constraints import Constraints, Linear
-
-
-class Infeasible(ValueError):
-    """No parameters satisfy all the constraints."""
+from tram.engine.constraints import Constraints, Infeasible, Linear
+from tram.engine.interior import interior_step
 
 
 def orthonormal(columns: Array) -> tuple[Array, Array]:
@@ -27,6 +23,8 @@ def constrained_step(
 
     ``working`` guesses those; others are added as steps break them. ``margin`` keeps that far inside them.
     """
+    if constraints.listed is not None:
+        return interior_step(factor.matrix, gradient, params, constraints, margin)
     free = factor.whiten(gradient)
     held = None
     if len(constraints.fixed) or len(constraints.equalities):
@@ -59,6 +57,8 @@ def constrained_step(
 
 def _least_distance(normals: Array, shortfall: Array) -> tuple[Array, Array]:
     """The shortest x with ``normals' x >= shortfall``, and which bind (Lawson and Hanson 1974, chapter 23)."""
+    from scipy.optimize import nnls  # slow to import, and many fits meet no constraint
+
     scale = shortfall.max()
     if scale <= 0:
         return np.zeros(len(normals)), np.zeros(len(shortfall), bool)

@@ -4,7 +4,7 @@ from typing import Any
 
 from tram.baseline import Baseline
 from tram.distributions import DISTRIBUTIONS
-from tram.errors import choose
+from tram.errors import choose, flag
 from tram.model import TransformationModel
 
 
@@ -35,5 +35,5 @@ class Tram(TransformationModel):
         self.baseline = Baseline(
             choose("transformation", transformation, ["smooth", "linear", "logarithmic", "discrete"])
         )
-        self.sign = -1 if negative else +1
+        self.sign = -1 if flag("negative", negative) else +1
         super().__init__(formula, data, **options)

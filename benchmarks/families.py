@@ -1,0 +1,33 @@
+"""Every family, from formula to printed summary, against statsmodels' OLS on the same frame."""
+
+import tram
+from benchmarks.common import RESPONSES, TERMS, Timing, best_time, ols_time, simulated
+
+SIZES = (500, 10_000, 100_000, 1_000_000)
+WITHOUT_BASIS = ("Lm", "Survreg", "Polr")
+
+
+def fit_time(family, formula, data, budget=0.15, **options):
+    return best_time(lambda: str(getattr(tram, family)(formula, data, **options).fit().summary()), budget)
+
+
+def cases():
+    """Each case's name, family, formula, options and target."""
+    for family in [*RESPONSES, "Aareg"]:
+        response = RESPONSES.get(family, RESPONSES["Coxph"])
+        forms = {"": f"{response} ~ {TERMS}", ", strata": f"{response} | site ~ {TERMS}"}
+        forms[", scale"] = f"{response} ~ {TERMS} | x1 + site"
+        if family == "Aareg":  # it has strata only
+            forms = {", strata": f"{response} | group ~ 1"}
+        for options in [{}] if family in WITHOUT_BASIS else [{}, {"basis": "bernstein"}]:
+            for part, formula in forms.items():
+                yield family + ", Bernstein" * bool(options) + part, family, formula, options, 4 if part else 2
+
+
+def run():
+    for n_rows in SIZES:
+        data = simulated(n_rows, seed=n_rows)
+        ols = ols_time(data)
+        for name, family, formula, options, target in cases():
+            seconds = fit_time(family, formula, data, **options)
+            yield Timing(name, n_rows, seconds, "OLS", ols, target if n_rows in (500, 1_000_000) else None)

@@ -1,0 +1,1 @@
+"""Seeded simulations that are too long for the test suite. Run one with ``python -m studies.NAME``."""

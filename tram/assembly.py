@@ -71,7 +71,7 @@ def make_layout(
     # A stratum's own baseline absorbs its scale, unless that scale also reaches the shift or a fixed slope.
     absorbed = covariates.cell is not None and not (scale_shift and n_shift) and not basis.fixed[1].any()
     # Where a constraint binds the covariance depends on this origin, so it must not depend on the rows' order.
-    origin = np.average(covariates.scale, axis=1, weights=sample.weights) * center_scale
+    origin = np.array([np.average(column, weights=sample.weights) * center_scale for column in covariates.scale])
     scale = standardize(covariates.scale, in_scale, covariates, strata if absorbed else None, origin)
     return Layout(distribution, basis, sign, scale_shift, strata, shift, scale)
 

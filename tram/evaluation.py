@@ -110,7 +110,7 @@ def _require_comparable(first: Results, second: Results) -> None:
     if not np.array_equal(one.sample.response.exact, two.sample.response.exact):
         raise DataError(
             f"Of {names}, one gives the response a density and the other probabilities, and these do not compare. "
-            "Fit both as discrete (Cotram, Polr, as.R.interval=TRUE) or both as continuous, or compare scores()['crps']."
+            "Fit both as discrete (Cotram, Polr) or both as continuous, or compare scores()['crps']."
         )
 
 
@@ -152,10 +152,9 @@ def _held_out(fit: Results, folds: Array) -> Array:
         except DataError as error:
             raise DataError(f"{_label(fit)} cannot be fitted without fold {fold + 1}. {error} Or raise cv.") from None
         rows = NewRows(frame.index[held], frame.covariates.take(held), np.ones(len(held), bool))
-        response = refit.spec.outcome.intervals(frame.observed.response.take(held))
-        found[held] = log_likelihoods(refit.distribution_of(rows), response)
-        if refit.spec.outcome.kind == "nonparametric":
-            given = frame.observed.response.take(held)
+        given = frame.observed.response.take(held)
+        found[held] = log_likelihoods(refit.distribution_of(rows), refit.spec.outcome.intervals(given))
+        if refit.spec.outcome.kind == "nonparametric" and refit.spec.outcome.values is not None:
             found[held[given.exact & ~np.isin(given.upper, refit.spec.outcome.values)]] = -np.inf
     if (impossible := found == -np.inf).any():
         warn(

@@ -12,8 +12,8 @@ from tram.arrays import Array, Covariates
 from tram.errors import DataError, OptionError, listing, suggestion, warn
 from tram.formula.frame import NewRows, Recipe
 from tram.formula.values import where
+from tram.inference.wald import critical_value
 from tram.prediction import delta
-from tram.prediction.intervals import normal_critical
 from tram.prediction.request import Request
 
 
@@ -39,9 +39,9 @@ def rows_under(recipe: Recipe, settings: Any, data: pd.DataFrame, fitted: Covari
     for side in range(2):
         changed = data.copy(deep=False)
         for name, values in settings.items():
-            value, column = list(values)[side], data.get(name)
-            keep_levels = column is not None and column.dtype == "category" and value in column.cat.categories
-            changed[name] = pd.Series(value, data.index, column.dtype) if keep_levels else value
+            value, dtype = list(values)[side], data.dtypes.get(name)
+            keep_levels = isinstance(dtype, pd.CategoricalDtype) and value in dtype.categories
+            changed[name] = pd.Series(value, data.index).astype(dtype) if keep_levels else value
         rows = recipe.new_rows(recipe.scope(changed))
         if unnamed is not None:
             offset = unnamed if rows.covariates.offset is None else unnamed + rows.covariates.offset
@@ -51,21 +51,20 @@ def rows_under(recipe: Recipe, settings: Any, data: pd.DataFrame, fitted: Covari
 
 
 @np.errstate(all="ignore")
-def _average(request: Request, shares: Array) -> tuple[Array, Any]:
+def _gradient_of_average(request: Request, shares: Array, size: int) -> Any:
     count = request.shape[0]
-    gradient = sparse.csr_array((count, request.rows.layout.size))
+    gradient = sparse.csr_array((count, size))
     for value, row in request.pairs():
         found = request.linearized(value, row)
         weights = sparse.csr_array((shares[row] * found.slope, (value, np.arange(len(row)))), (count, len(row)))
         gradient += weights @ found.gradient
-    return request.estimates @ shares, gradient
+    return gradient
 
 
-@np.errstate(all="ignore")
 def contrast_table(
     requests: list[Request], weights: Array | None, uncertainty: delta.Uncertainty, ratio: bool, alpha: float
 ) -> pd.DataFrame:
-    critical, first = normal_critical(alpha), requests[0]
+    critical, first = critical_value(alpha), requests[0]
     if first.stepwise:
         raise OptionError(
             "The quantiles of a discrete response jump from value to value, so their contrast has no standard error. "
@@ -80,9 +79,23 @@ def contrast_table(
     at = np.flatnonzero(weights)
     if not len(at):
         raise DataError("No rows are left to average over. Give newdata with complete rows.")
-    (before, gradient_before), (after, gradient_after) = (
-        _average(replace(each, rows=each.rows.take(at)), weights[at] / weights.sum()) for each in requests
-    )
+    shares, requests = weights[at] / weights.sum(), [replace(each, rows=each.rows.take(at)) for each in requests]
+    averages = [np.einsum("ij,j->i", each.estimates, shares) for each in requests]
+    gradients = [_gradient_of_average(each, shares, uncertainty.size) for each in requests]
+    labels = {} if first.argument is None else {first.argument: first.grid}
+    return pd.DataFrame(labels | _against(first, averages, gradients, uncertainty, ratio, critical))
+
+
+@np.errstate(all="ignore")
+def _against(
+    first: Request,
+    averages: list[Array],
+    gradients: list[Any],
+    uncertainty: delta.Uncertainty,
+    ratio: bool,
+    critical: float,
+) -> dict[str, Array]:
+    (before, after), (gradient_before, gradient_after) = averages, gradients
     if ratio:
         if (before < 0).any() or (after < 0).any():
             raise DataError(f"The average {first.type} is negative, so a ratio has no meaning. Leave out ratio=True.")
@@ -94,8 +107,7 @@ def contrast_table(
         reach = _widest_difference(first)
         lower, upper = np.maximum(estimate - critical * se, -reach), np.minimum(estimate + critical * se, reach)
     se, lower, upper = (np.where(np.isfinite(estimate), each, np.nan) for each in (se, lower, upper))
-    labels = {} if first.argument is None else {first.argument: first.grid}
-    return pd.DataFrame(labels | {"estimate": estimate, "se": se, "lower": lower, "upper": upper})
+    return {"estimate": estimate, "se": se, "lower": lower, "upper": upper}
 
 
 def _widest_difference(request: Request) -> Array | float:

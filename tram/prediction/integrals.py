@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from tram.prediction.distribution import ConditionalDistribution
 
 _NODES, _WEIGHTS = legendre.leggauss(8)
-# The two highest Legendre coefficients of a panel. The rule's error is about their square.
+# The two highest Legendre coefficients of a panel. The rule's relative error is about their square.
 _ROUGHNESS = legendre.legvander(_NODES, 7)[:, -2:].T * _WEIGHTS * 7
-_TOLERANCE = 1e-4
+_TOLERANCE = 3e-8
 _LEVELS = np.array([0.5, 0.1, 1e-2, 1e-4, 1e-6, 1e-9, 1e-13, 1e-20, 1e-35, 1e-70, 1e-140, 1e-280])
 _NEGLIGIBLE = 1e-4  # the share of a sum below which a tail that only later diverges is cut off
 _SUMMED_COUNTS = 256  # beyond these, a sum over counts is its midpoint integral
@@ -178,7 +178,8 @@ class Tail:
             known = np.abs(np.diff(self._measure(basis.axis.inverse(np.array([left, right])), origin[owner]), axis=0))
             missed = np.abs(known[0] - _WEIGHTS @ length) * height.max(axis=0)
             error = np.abs(_ROUGHNESS @ terms).sum(axis=0) + 100 * missed
-            size = np.maximum(scale[owner], 1e-8 * np.abs(origin[owner]) ** self.moment)
+            error *= np.fmin(error / (_WEIGHTS @ terms), 1)
+            size = np.maximum(scale[owner], (1e-6 * np.abs(origin[owner])) ** self.moment)
             rough = (error > _TOLERANCE * size) & (size > 0) & (remaining > 0) & (len(owner) < 1000 * len(rows))
             weights = _WEIGHTS[:, None] * ~rough
             out.value[:] += np.bincount(owner, (weights * terms).sum(axis=0), len(rows))

@@ -1,28 +1,22 @@
 """Pointwise intervals and simultaneous bands of predictions."""
 
-from numbers import Real
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from tram.arrays import Array
-from tram.errors import LimitError, OptionError
+from tram.errors import LimitError
+from tram.inference.wald import critical_value
 from tram.prediction import delta, tables
 from tram.prediction.delta import Uncertainty
-from tram.prediction.distribution import ConditionalDistribution
 from tram.prediction.request import Request
 from tram.spelling import spelled
 
 BAND_VALUES = 2_000
 BAND_ROWS = 10_000  # each needs its own critical value
 _LARGEST_COUNT = 2.0**50
-
-
-def normal_critical(alpha: float) -> float:
-    if not isinstance(alpha, Real) or not 0 < float(alpha) < 1:
-        raise OptionError(f"alpha must lie between 0 and 1, not {alpha!r}. Write 0.05 for 95 % intervals.")
-    return float(-special.ndtri(alpha / 2))
 
 
 class Prediction:
@@ -57,7 +51,7 @@ class Prediction:
 def interval_table(
     request: Request, uncertainty: Uncertainty, alpha: float, simultaneous: bool = False
 ) -> pd.DataFrame:
-    critical, (count, n_rows) = normal_critical(alpha), request.shape
+    critical, (count, n_rows) = critical_value(alpha), request.shape
     if simultaneous and (count > BAND_VALUES or n_rows > BAND_ROWS):
         raise LimitError(
             f"A simultaneous band takes at most {BAND_VALUES:,} values of q and {BAND_ROWS:,} rows, not {count:,} and "
@@ -68,12 +62,12 @@ def interval_table(
     for value, row in request.pairs():
         at = row * count + value
         if request.stepwise:
-            rows, z = request.rows.take(row), request.rows.link.ppf(request.at[value, 0])
-            lower[at], upper[at] = _inverted_band(rows, uncertainty, z, estimate[at], critical)
-            if rows.outcome.levels is None:
-                usual = normal_critical(0.05)
+            part = replace(request, rows=request.rows.take(row), at=request.at[value].T)
+            lower[at], upper[at] = _inverted_band(part, uncertainty, estimate[at], critical)
+            if part.rows.outcome.levels is None:
+                usual = critical_value(0.05)
                 ends = lower[at], upper[at]
-                low, high = ends if alpha == 0.05 else _inverted_band(rows, uncertainty, z, estimate[at], usual)
+                low, high = ends if alpha == 0.05 else _inverted_band(part, uncertainty, estimate[at], usual)
                 se[at] = (high - low) / (2 * usual)
             continue
         found = request.linearized(value, row)
@@ -98,7 +92,7 @@ def interval_table(
 
 
 def _band_criticals(found: delta.Linearized, sd: Array, uncertainty: Uncertainty, count: int, alpha: float) -> Array:
-    criticals = np.full(len(sd), normal_critical(alpha))
+    criticals = np.full(len(sd), critical_value(alpha))
     varies = (sd > 0) & np.isfinite(sd) & ~np.isnan(found.estimate)
     for start in range(0, len(sd), count):
         at = start + np.flatnonzero(varies[start : start + count])
@@ -119,7 +113,7 @@ def maximum_critical(correlation: Array, alpha: float) -> float:
     spreads, axes = np.linalg.eigh(correlation)
     kept = spreads > 1e-7
     root, rank = (axes[:, kept] * np.sqrt(spreads[kept])).astype(np.float32), int(kept.sum())
-    least, most = normal_critical(alpha), normal_critical(alpha / len(correlation))
+    least, most = critical_value(alpha), critical_value(alpha / len(correlation))
     rng, batch = np.random.default_rng(0), 2_048
     reaches: list[Array] = []
     while True:
@@ -142,19 +136,19 @@ def maximum_critical(correlation: Array, alpha: float) -> float:
             return float(np.clip(value, least, most))
 
 
-def _inverted_band(
-    rows: ConditionalDistribution, uncertainty: Uncertainty, z: Array, estimate: Array, critical: float
-) -> tuple[Array, Array]:
+def _inverted_band(request: Request, uncertainty: Uncertainty, estimate: Array, critical: float) -> tuple[Array, Array]:
     """The quantiles of the two edges of the pointwise band (Brookmeyer and Crowley 1982), nearest to the estimate."""
-    values = rows.outcome.values
+    rows, values = request.rows, request.rows.outcome.values
+    z = rows.link.ppf(request.at[0])
     top = _LARGEST_COUNT if values is None else len(values) - 1.0
     known = ~np.isnan(estimate)
     start = np.minimum(estimate, top) if values is None else np.searchsorted(values, estimate).astype(float)
 
     def reached(at: Array, place: Array, side: int) -> Array:
-        part = rows.take(at)
-        u = part.position(place if values is None else values[place.astype(np.intp)])
-        return part.along_axis(u)[0] - side * critical * uncertainty.sd(delta.z_gradient(part, u)) >= z[at]
+        y = place if values is None else values[place.astype(np.intp)]
+        band = replace(request, rows=rows.take(at), type="distribution", at=y[None])
+        sd = uncertainty.sd(band.linearized(np.zeros_like(at), np.arange(len(at))).gradient)
+        return band.rows.transform(y)[0] - side * critical * sd >= z[at]
 
     ends = []
     for side in (-1, 1):

@@ -114,7 +114,6 @@ def mean(rows: "ConditionalDistribution", limit: Array | None = None) -> Array:
     return found.value
 
 
-@np.errstate(all="ignore")
 def variance(rows: "ConditionalDistribution") -> Array:
     support, center = support_of(rows), _center(rows)
     below, above = (
@@ -123,20 +122,22 @@ def variance(rows: "ConditionalDistribution") -> Array:
     )
     endless = np.full(len(rows), np.inf)
     average, square = restricted_mean(rows, endless).value, below.value + above.value
-    found = np.where(np.isinf(average), np.inf, np.maximum(square - (average - center) ** 2, 0))
+    with np.errstate(all="ignore"):
+        found = np.where(np.isinf(average), np.inf, np.maximum(square - (average - center) ** 2, 0))
     _report_tails(rows, "variance", found, below.cut | above.cut, rows.valid)
     _report_extrapolation(rows, "mean, and so the variance,", average, endless)
     return found
 
 
-@np.errstate(all="ignore")
 def crps(rows: "ConditionalDistribution", lower: Array, upper: Array) -> Array:
     """``∫ F²`` below ``lower`` plus ``∫ (1 - F)²`` above ``upper``. Levels count as one apart."""
     outcome = rows.outcome
     support = outcome.values if outcome.kind in ("ordinal", "nonparametric") else None
     low, high = outcome.bounds if support is None else (support[0], support[-1])
+    # Where the last time is censored, a nonparametric baseline says nothing beyond it.
+    end = rows.follow_up[1] if support is not None and high == np.inf and rows.follow_up else high
     total, cut = np.zeros(len(rows)), np.zeros(len(rows), bool)
-    for tail, given, stop in ((Tail(False, 2), lower, low), (Tail(True, 2), upper, high)):
+    for tail, given, stop in ((Tail(False, 2), lower, low), (Tail(True, 2), upper, end)):
         at = np.flatnonzero(~np.isinf(given))
         start = np.clip(given[at], low, high)
         found = tail.area(rows.take(at), start, np.full(len(at), stop), support)

@@ -75,7 +75,7 @@ def harrell(response: Response, predicted: Array, weights: Array, groups: Array)
     A pair is orderable if one row's interval lies wholly above the other's, and the upper row had entered by then.
     """
     lower, upper, exact = response.lower, response.upper, response.exact
-    values = np.unique(np.concatenate([lower, upper, [] if response.entry is None else response.entry]))
+    values = np.unique(np.concatenate([[-np.inf], lower, upper, [] if response.entry is None else response.entry]))
 
     def place(y: Array, just_above: Array | bool) -> Array:
         return (groups * len(values) + np.searchsorted(values, y)) * 2 + just_above

@@ -119,7 +119,7 @@ class Predictions(Fit):
                 raise DataError(f"weights has missing values ({where(data.index, np.isnan(weights))}). Fill them.")
         elif frame is not None:
             weights = frame.weights
-        sides = contrasts.rows_under(recipe, settings, data, frame and frame.covariates)
+        sides = contrasts.rows_under(recipe, settings, data, None if frame is None else frame.covariates)
         requests = [self._request(None, type, q, prob, original_scale, rows) for rows in sides]
         return contrasts.contrast_table(requests, weights, self._uncertainty, ratio, alpha)
 
@@ -148,7 +148,8 @@ class Predictions(Fit):
         rows, given = self.rows_of(newdata), self.response_of(newdata)
         rows = replace(rows, complete=rows.complete & ~np.isnan(given.lower))
         distribution = self._distribution(rows, False)
-        seen = self.spec.outcome.intervals(given)
+        with np.errstate(invalid="ignore"):  # a missing level has no position
+            seen = self.spec.outcome.intervals(given)
         logscore = -scoring.log_likelihoods(distribution, seen)
         pit = scoring.pit(distribution, seen, 0.5 if rng is None else np.random.default_rng(rng).random(len(seen)))
         lower, upper = given.lower, given.upper

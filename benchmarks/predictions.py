@@ -1,0 +1,78 @@
+"""Using a fit: a million predictions against least squares, one row, and each feature at two sizes."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import pandas as pd
+
+import tram
+from benchmarks.common import RESPONSES, TERMS, Timing, best_time, ols_time, simulated
+
+SMOOTH = ("BoxCox", "Colr", "Coxph", "Lehmann", "Cotram", "Tram")
+
+
+def _fits(data: pd.DataFrame) -> Iterator[tuple[str, tram.Results]]:
+    formulas = {name: f"{response} ~ {TERMS}" for name, response in RESPONSES.items()}
+    for name, formula in (formulas | {"Aareg": "Surv(time, event) | group ~ 1"}).items():
+        for basis in ("spline", "bernstein") if name in (*SMOOTH, "Aareg") else (None,):
+            yield f"{name}, {basis}" if basis else name, getattr(tram, name)(formula, data, basis=basis).fit()
+
+
+def _million() -> Iterator[Timing]:
+    data = simulated(1_000_000)
+    peer, one = ols_time(data), data.head(1)
+    for name, res in _fits(data.head(20_000)):
+        jobs = {
+            "quantiles": partial(res.predict, data, type="quantile", prob=0.9),
+            "probabilities": partial(res.predict, data, type="distribution"),
+            "simulated values": partial(res.simulate, data, rng=0),
+        }
+        for what, job in jobs.items():
+            yield Timing(f"{what}: {name}", len(data), best_time(job, 0), "OLS", peer, 1.0)
+        seconds = best_time(partial(res.predict, one, type="quantile", prob=0.9), 0.05)
+        yield Timing(f"one quantile: {name}", 1, seconds, "2 ms", 0.002, 1.0)
+
+
+def _features(data: pd.DataFrame) -> dict[str, Callable[[], object]]:
+    cox = tram.Coxph(f"Surv(time, event) ~ {TERMS}", data).fit()
+    logged = tram.Lm(f"log(cost) ~ {TERMS}", data).fit()
+    scaled = tram.BoxCox(f"cost ~ {TERMS} | x1", data).fit()
+    counts = tram.Cotram(f"count ~ {TERMS}", data).fit()
+
+    def intervals(res: tram.Results, **request: object) -> Callable[[], object]:
+        return lambda: res.get_prediction(**request).summary_frame()
+
+    groups = {"group": ["a", "b"]}
+    return {
+        "survivor intervals": intervals(cox, type="survivor", q=1),
+        "hazard intervals": intervals(cox, type="hazard", q=1),
+        "quantile intervals": intervals(cox, type="quantile", prob=0.5),
+        "quantile intervals of counts": intervals(counts, type="quantile", prob=0.5),
+        "restricted mean intervals": intervals(cox, type="rmst", q=2),
+        "means": partial(cox.predict, type="mean"),
+        "means with scale terms": partial(scaled.predict, type="mean"),
+        "means of counts": partial(counts.predict, type="mean"),
+        "means on the original scale": partial(logged.predict, type="mean", original_scale=True),
+        "two simultaneous bands": partial(cox.confband, data.head(2), type="survivor"),
+        "contrast of survival": partial(cox.contrast, groups, type="survivor", q=1),
+        "contrast of restricted means": partial(cox.contrast, groups, type="rmst", q=2),
+        "scores": cox.scores,
+        "concordance": cox.concordance,
+        "compare, 5 folds": partial(tram.compare, logged, scaled, cv=5, rng=0),
+    }
+
+
+def _each_feature() -> Iterator[Timing]:
+    for n_rows in (700, 100_000):
+        data = simulated(n_rows)
+        peer = ols_time(data)
+        for name, job in _features(data).items():
+            with warnings.catch_warnings(action="ignore", category=tram.ModelWarning):
+                seconds = best_time(job, 0.1, 1)
+            yield Timing(name, n_rows, seconds, "OLS", peer)
+
+
+def run() -> Iterator[Timing]:
+    yield from _million()
+    yield from _each_feature()

@@ -101,9 +101,9 @@ def test_heavy_tailed_links_converge(trial, distribution, transformation):
 
 
 def test_the_best_of_several_maxima_is_found():
-    # R stops at a local maximum, -1729.6.
+    # R can stop at a local maximum of -1729.6, although a fit with -1578.1 exists.
     res = tram.BoxCox("cmedv ~ chas + rm | crim", tram.datasets.load("boston"), prob=(0.1, 0.9)).fit()
-    assert res.llf == pytest.approx(-1578.1, abs=0.05)
+    assert res.llf > -1578.15
 
 
 @every_family

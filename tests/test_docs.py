@@ -1,0 +1,34 @@
+"""The code of each page runs, top to bottom, and prints what an example shows."""
+
+import doctest
+import re
+import textwrap
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("docs/examples/*.md"))]
+BLOCK = re.compile(r"^```(python|pycon|\{eval-rst\})\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
+    pytest.importorskip("matplotlib").use("agg")
+    from matplotlib import pyplot
+
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "__main__"}
+    # Elsewhere Sphinx runs the plots, and a transcript may show what cannot run here.
+    is_example = page.parent.name == "examples"
+    with pd.option_context("display.width", 130, "display.max_columns", 20, "display.max_colwidth", 70):
+        for kind, code in BLOCK.findall(page.read_text(encoding="utf-8")):
+            if kind == "python":
+                exec(compile(code, str(page), "exec"), names)
+            elif is_example and kind == "pycon":
+                transcript = doctest.DocTestParser().get_doctest(code, names, page.name, str(page), 0)
+                assert not doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE).run(transcript).failed
+            elif is_example:
+                exec(textwrap.dedent(code.partition("\n\n")[2]), names)
+    pyplot.close("all")

@@ -85,7 +85,8 @@ class _Rows:
 
     def total(self, predictors: Array, values: Array) -> float:
         pairs = self._split(predictors)[0]
-        return self.weights @ sum((margin.log_slopes(pair[1]) for margin, pair in zip(self.margins, pairs)), values)
+        slopes = sum(margin.log_slopes(pair[1]) for margin, pair in zip(self.margins, pairs))
+        return float(self.weights @ (values + slopes))
 
     def derivatives(self, predictors: Array) -> tuple[float, Array, Array]:
         """The weighted sum of the rows' terms, and their weighted first and second derivatives."""

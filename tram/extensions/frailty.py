@@ -10,6 +10,7 @@ from scipy import sparse
 
 from tram.arrays import Array
 from tram.bases.outcome import Outcome
+from tram.bases.smooth import LinearBasis
 from tram.distributions import MinExtremeValue
 from tram.engine.arrow import Arrow
 from tram.engine.constraints import Constraints, Linear
@@ -160,6 +161,12 @@ def fit(model: "TransformationModel", start: Array | None, maxiter: int, cov_typ
         return _results(likelihood, 0.0, plain, cov_type)
     if not np.isfinite(plain.value):
         return _results(likelihood, 0.0, plain, cov_type)
+    layout = model.spec.layout
+    if not (isinstance(layout.basis, LinearBasis) or model.exog_names or model.sample.covariates.offset is not None):
+        warn(
+            "Without terms, a flexible baseline can mimic any frailty, so its parameter means little. "
+            "Add terms, or use Survreg."
+        )
     joint = likelihood.solve(plain, maxiter)
     strength = float(joint.params[-1]) if joint.params[-1] > 1e-7 else 0.0
     found = _results(likelihood, strength, likelihood.at(strength).solve(joint.params[:-1]), cov_type)

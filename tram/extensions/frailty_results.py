@@ -13,6 +13,7 @@ from tram.distributions import MinExtremeValue
 from tram.engine.covariance import Covariance
 from tram.engine.newton import Solution
 from tram.errors import OptionError
+from tram.extensions.covariance import PartialCovariance
 from tram.extensions.frailties import Frailty
 from tram.inference.nesting import Nesting, why_not_nested
 from tram.inference.wald import critical_value
@@ -33,18 +34,10 @@ _STEP = 1e-4
 
 
 @dataclass(frozen=True)
-class WithFrailty(Covariance):
-    """The block of the other parameters. The fields are those of the ``joint`` covariance, with the strength last."""
+class WithFrailty(PartialCovariance):
+    """That of the model's own parameters. The joint one ends with the frailty's strength."""
 
-    @cached_property
-    def joint(self) -> Covariance:
-        return Covariance(self.information, self.fixed, self.binding, self.meat)
-
-    def solve(self, vectors: Array) -> Array:
-        return self.joint.solve(np.insert(vectors, len(vectors), 0, axis=0))[:-1]
-
-    def times(self, vectors: Array) -> Array:
-        return self.joint.times(np.insert(vectors, len(vectors), 0, axis=0))[:-1]
+    n_after: int = 1
 
 
 @dataclass(frozen=True)
@@ -104,7 +97,7 @@ class FrailtyResults(Results):
     @spelled
     @np.errstate(all="ignore")
     def frailty_conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """A Wald interval on the scale of ``log(1 + variance)`` or ``log(alpha)``, cut off where there is no frailty."""
+        """A Wald interval on the scale of ``log(1 + variance)`` or ``log(alpha)``, cut off at no frailty."""
         frailty = self._frailty
         ends = np.clip(frailty.strength + np.array([-1, 1]) * critical_value(alpha) * self._strength_se, 0, 300)
         return pd.DataFrame([sorted(replace(frailty, strength=end).reported[0] for end in ends)], [frailty.parameter])

@@ -16,6 +16,7 @@ from tram.extensions import joint
 from tram.extensions.copula import CopulaLikelihood, Dependence
 from tram.extensions.margin import NORMAL
 from tram.extensions.mmlt_results import MmltResults
+from tram.formula.frame import ModelFrame
 from tram.formula.scope import caller_names
 from tram.formula.syntax import parse
 from tram.model import TransformationModel
@@ -156,6 +157,11 @@ def _names(models: Sequence[TransformationModel]) -> tuple[str, ...]:
     raise DataError(f"{listing(twice)} is the response of two margins. Give each response once.")
 
 
+def _same_column(first: ModelFrame, second: ModelFrame, name: str) -> bool:
+    one, two = (frame.source[name].iloc[slice(None) if frame.rows is None else frame.rows] for frame in (first, second))
+    return one.equals(two) or one.astype(object).equals(two.astype(object))
+
+
 def _check_same_rows(models: Sequence[TransformationModel], names: Sequence[str]) -> None:
     first = models[0].frame
     for model, name in zip(models[1:], names[1:]):
@@ -169,7 +175,14 @@ def _check_same_rows(models: Sequence[TransformationModel], names: Sequence[str]
                 "Drop the rows with missing values in any of them, and give "
                 "all the same data and subset."
             )
-        if np.any(np.not_equal(*(1 if each.weights is None else each.weights for each in (first, frame)))):
+        for column in {**first.recipe.memory.columns, **frame.recipe.memory.columns}:
+            if column in first.source and column in frame.source and not _same_column(first, frame, column):
+                raise DataError(
+                    f"The margins '{names[0]}' and '{name}' were fitted on different rows or data: their column "
+                    f"'{column}' differs. Give all margins the same data."
+                )
+        weights = [np.ones(len(frame.index)) if each.weights is None else each.weights for each in (first, frame)]
+        if not np.array_equal(weights[0], weights[1]):
             raise DataError(f"The margins '{names[0]}' and '{name}' have different weights. Give all the same.")
     clusters = [model.frame.clusters for model in models if model.frame.clusters is not None]
     if any(not np.array_equal(clusters[0], other) for other in clusters[1:]):

@@ -20,6 +20,7 @@ from tram.inference.nesting import Nesting, why_not_nested
 from tram.inference.wald import critical_value
 from tram.prediction import tables
 from tram.prediction.distribution import ConditionalDistribution
+from tram.prediction.intervals import Prediction
 from tram.spelling import spelled
 from tram.summary import Summary, Table, coefficient_table, number
 
@@ -115,12 +116,23 @@ class MmltResults(JointResults):
         table = pd.concat([pd.DataFrame(labels), table], axis=1)
         return table.drop(columns="row") if newdata is None and self._constant else table
 
+    @spelled
+    def effects(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Each coefficient as its margin's family reads it, such as a hazard ratio, with an interval."""
+        self._require_marginal("effects()")
+        parts = [self._margin(position).effects(alpha) for position in range(len(self.spec.names))]
+        return pd.concat([part for part in parts if len(part)] or parts).set_axis(self.params.index)
+
+    def _require_marginal(self, method: str) -> None:
+        if self.spec.conditional:
+            raise OptionError(f"{method} describes the marginal models. Fit with conditional=False.")
+
     def loglike(self, newdata: Any = None) -> float:
         """The unweighted log-likelihood of new rows; without them, ``llf``. Incomplete rows are left out."""
         if newdata is None:
             return self.llf
         design = self._term_rows(newdata)[1]
-        if (found := self._new_samples(newdata, ~np.isnan(design).any(axis=0))) is None:
+        if (found := self._new_samples(newdata, design)) is None:
             return np.nan
         samples, complete = found
         if not complete.any():
@@ -223,6 +235,16 @@ class MmltResults(JointResults):
                 "Use 'quantile', 'distribution' or 'density', or 'mean' for a continuous response."
             )
         return self._margin(chosen[0], lambda _: conditioned(rows, mean[0], spread)).predict(newdata, type, q, prob)
+
+    @spelled
+    def get_prediction(
+        self, newdata: Any = None, type: str = "density", margins: Any = None, q: Any = None, prob: Any = None
+    ) -> Prediction:
+        """One margin's ``predict`` with standard errors and intervals: call ``summary_frame()`` on the result."""
+        self._require_marginal("get_prediction()")
+        if margins is None or len(chosen := self._positions("margins", margins)) != 1:
+            raise OptionError("Intervals are for one response at a time. Choose it, as in margins=[0].")
+        return self._margin(chosen[0]).get_prediction(newdata, type, q, prob)
 
     def _log_joint(
         self, type: str, chosen: Sequence[int], newdata: Any, dependence: Dependence, mean: Array, covariance: Array

@@ -77,6 +77,11 @@ class Mtram(joint.JointModel):
         # Whitening from the last column on keeps Λ lower triangular.
         whitening = joint.whitening(design[::-1], terms.shift.names[::-1], formula)[::-1, ::-1]
         self.models, self.design, self.cluster = (margin,), whitening.T @ design, codes
+        if not _determines_covariance(self.design, codes):
+            raise DataError(
+                f"The data cannot determine all variances and correlations of {formula}, as when a variable with two "
+                f"values is constant within each '{grouping.label}'. Leave it out of the random effects."
+            )
         self.groups = pd.Index(labels, name=grouping.label)
         censored = joint.count_censored(self.models)
         self.spec = joint.JointSpecification(
@@ -146,6 +151,15 @@ class Mtram(joint.JointModel):
                 "since the random effects are very large. Read the variances with care, or use fewer effects."
             )
         return replace(solution, iterations=steps + solution.iterations)
+
+
+def _determines_covariance(design: Array, cluster: Array) -> bool:
+    """Whether no two values of G give the same ``U G U'`` in every cluster."""
+    size = len(design)
+    grams = np.array([np.bincount(cluster, left * right) for left in design for right in design])
+    products = (grams @ grams.T).reshape(size, size, size, size).transpose(0, 2, 1, 3)
+    symmetric = products + products.transpose(0, 1, 3, 2)
+    return np.linalg.matrix_rank(symmetric.reshape(size**2, -1), 1e-10 * symmetric.max()) == size * (size + 1) // 2
 
 
 def _split(formula: Any) -> tuple[Node, Node]:

@@ -19,7 +19,7 @@ from tram.formula.values import as_factor
 from tram.inference.nesting import Nesting, why_not_nested
 from tram.prediction import tables
 from tram.prediction.distribution import ConditionalDistribution
-from tram.results.interpretation import meaning
+from tram.results.interpretation import is_location_scale, meaning
 from tram.spelling import spelled
 from tram.summary import Summary, Table, coefficient_table, number
 
@@ -41,6 +41,19 @@ def read_groups(node: Node, scope: Scope) -> tuple[Array, list[Any]]:
     )
     groups = groups.recoded(groups.used())
     return groups.codes, list(groups.levels)
+
+
+class _Marginal(MarginPredictions):
+    """The margin with the population-level coefficients, for the family to read."""
+
+    source: Estimates
+
+    @property
+    def params(self) -> pd.Series:
+        return self.source.params
+
+    def cov_params(self, with_baseline: bool = False) -> pd.DataFrame:
+        return self.source.cov_params()
 
 
 class MtramResults(JointResults):
@@ -109,6 +122,15 @@ class MtramResults(JointResults):
         """The population-level effects under a random intercept γ: shift coefficients over ``√(1 + γ²)``."""
         return self.marginal.params
 
+    @spelled
+    def effects(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The marginal effects as the family reads them, such as odds ratios, with intervals."""
+        margin = self._margin(0)
+        if not is_location_scale(margin.spec):  # on the response's own scale, d cancels
+            margin = _Marginal(margin.spec, margin.estimate)
+            margin.source = self.marginal
+        return margin.effects(alpha)
+
     # Predictions
 
     def _widened(self, newdata: Any) -> MarginPredictions:
@@ -149,7 +171,7 @@ class MtramResults(JointResults):
         if newdata is None:
             return self.llf
         design, cluster = self._term_rows(newdata)[1], self._clusters(newdata)
-        if (found := self._new_samples(newdata, (cluster >= 0) & ~np.isnan(design).any(axis=0))) is None:
+        if (found := self._new_samples(newdata, np.where(cluster < 0, np.nan, design))) is None:
             return np.nan
         (sample,), complete = found
         if not complete.any():
@@ -177,7 +199,9 @@ class MtramResults(JointResults):
 
     def _report(self, alpha: float) -> Summary:
         spec, variances, margin = self.spec, self._variances, self.spec.margins[0]
-        rows = [[name, number(value), number(se)] for (name, value), se in zip(variances.params.items(), variances.bse)]
+        rows = [
+            [str(name), number(value), number(se)] for (name, value), se in zip(variances.params.items(), variances.bse)
+        ]
         blocks, notes = [Table(["", "estimate", "std err"], rows, "Random effects (Lambda)")], []
         if margin.recipe.shift.names:
             if spec.terms.shift.terms:

@@ -13,6 +13,7 @@ from scipy.linalg import block_diag
 from tram.arrays import Array, Sample
 from tram.errors import DataError, OptionError, listing, warn
 from tram.estimation import Estimate
+from tram.extensions.covariance import PartialCovariance
 from tram.extensions.joint import JointModel, JointSpecification, label_of
 from tram.extensions.marginal import Adjustment, MarginPredictions
 from tram.formula.frame import NewRows
@@ -63,8 +64,12 @@ class JointResults(WaldInference):
         return np.split(self.estimate.params, self.spec.edges)
 
     def _margin(self, position: int, adjust: Adjustment | None = None) -> MarginPredictions:
-        own = replace(self.estimate, params=self._parts[position], n_censored=self.spec.n_censored[position])
-        margin = MarginPredictions(self.spec.margins[position], own, self._model and self._model.models[position])
+        whole, params, stop = self.estimate.covariance, self._parts[position], int(self.spec.edges[position])
+        others = stop - len(params), len(self.estimate.params) - stop
+        covariance = PartialCovariance(whole.information, whole.fixed, whole.binding, whole.meat, *others)
+        own = replace(self.estimate, params=params, covariance=covariance, n_censored=self.spec.n_censored[position])
+        model = None if self._model is None else self._model.models[position]
+        margin = MarginPredictions(self.spec.margins[position], own, model)
         margin.adjust = adjust
         return margin
 
@@ -168,13 +173,13 @@ class JointResults(WaldInference):
         rows: NewRows = self.spec.terms.new_rows(self.spec.terms.scope(newdata))
         return rows.index, np.where(rows.complete, self.spec.whitening.T @ rows.covariates.shift, np.nan)
 
-    def _new_samples(self, newdata: Any, usable: Array) -> tuple[list[Sample], Array] | None:
-        """The margins' samples in the ``usable`` rows that are complete, and which those are.
+    def _new_samples(self, newdata: Any, design: Array) -> tuple[list[Sample], Array] | None:
+        """The margins' samples in the rows that are complete, also in ``design``, and which those are.
 
         None if a margin has no distribution in one of them.
         """
         samples, rows = zip(*(margin.new_sample(newdata) for margin in self.spec.margins))
-        complete = np.all([usable, *(each.complete for each in rows)], axis=0)
+        complete = np.all([~np.isnan(design).any(axis=0), *(each.complete for each in rows)], axis=0)
         if not complete.all():
             warn(f"The log-likelihood leaves out incomplete rows ({where(rows[0].index, ~complete)}).")
         if not all(self._margin(j).distribution_of(each).valid[complete].all() for j, each in enumerate(rows)):

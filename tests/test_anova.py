@@ -151,3 +151,13 @@ def test_anova_says_what_it_takes(data):
         tram.anova([Lm("y ~ 1", data), Lm("y ~ x1", data)])
     with pytest.raises(ValueError, match="no shift or scale terms"):
         tram.anova(Lm("y ~ 1", data))
+
+
+def test_terms_and_profiles_of_a_frailty_model_let_the_frailty_adjust(data):
+    def frail(terms, **options):
+        return Survreg(f"{TIME} ~ {terms}", data, frailty="Gamma", **options).fit()
+
+    full = frail("x4 + x8")
+    assert_allclose(tram.anova(full).statistic["x4"], 2 * (full.llf - frail("x8").llf), atol=1e-5)
+    lost = [full.llf - frail("x4 + x8", fixed={"x8": end}).llf for end in full.conf_int(method="profile").loc["x8"]]
+    assert_allclose(lost, stats.chi2.isf(0.05, 1) / 2, atol=1e-4)

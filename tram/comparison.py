@@ -6,14 +6,13 @@ import numpy as np
 import pandas as pd
 
 from tram.bases.smooth import SplineBasis
-from tram.engine.constraints import Linear
+from tram.engine.constraints import Infeasible, Linear
 from tram.engine.newton import Solution
-from tram.engine.quadratic import Infeasible
 from tram.errors import ConvergenceWarning, DataError, OptionError, warn
 from tram.estimation import estimate
 from tram.inference import embedding
 from tram.inference.nesting import Comparable, require_same_data
-from tram.inference.restricted import best_holding, coefficient_rows, require_independent_rows
+from tram.inference.restricted import best_holding, coefficient_rows, refitted_llf, require_independent_rows
 from tram.inference.tables import AnnotatedTable
 from tram.inference.wald import chi2_sf
 from tram.results import Results
@@ -55,7 +54,7 @@ def _is_clustered(fit: Any) -> bool:
 
 
 def _of_terms(fit: Any) -> pd.DataFrame:
-    if not _is_plain(fit):
+    if not isinstance(fit, Results):
         raise OptionError("anova of one such model is not available. Use wald_test_terms(), or give two nested models.")
     if not fit.term_columns:
         raise OptionError("The model has no shift or scale terms to test. To test strata, give anova two models.")
@@ -63,17 +62,22 @@ def _of_terms(fit: Any) -> pd.DataFrame:
         table = fit.wald_test_terms().table.rename(columns={"df_constraint": "df"})
         return AnnotatedTable.of(table[["df", "statistic", "pvalue"]], [f"{_ROBUST_WALD} of each term."])
     require_independent_rows(fit, "anova", "wald_test_terms()")
-    problem, estimated = fit.model.problem, fit.spec.layout.estimated
-    rows, dropped, tests = coefficient_rows(fit.spec.layout), [], []
-    for term, columns in fit.term_columns.items():
-        held = rows[np.array([column for column in columns if estimated[column]], int)]
-        dropped.append((len(held), _without(fit, term, held) if len(held) else None))
-    best = max((found for _, found in dropped if found), key=lambda found: found.value, default=fit.solution)
-    if _exceeds(best.value, fit):
-        fit = _refitted(fit, problem.solve(best.params))
-    for df, found in dropped:
-        statistic = np.nan if found is None else max(2 * (fit.llf - found.value), 0.0)
-        tests.append((df, statistic, chi2_sf(statistic, df)))
+    estimated = fit.spec.layout.estimated
+    terms = {term: np.array([at for at in columns if estimated[at]], int) for term, columns in fit.term_columns.items()}
+    tested = {term: columns for term, columns in terms.items() if len(columns)}
+    if _is_plain(fit):
+        rows = coefficient_rows(fit.spec.layout)
+        dropped = {term: found for term, columns in tested.items() if (found := _without(fit, term, rows[columns]))}
+        best = max(dropped.values(), key=lambda found: found.value, default=fit.solution)
+        if _exceeds(best.value, fit):
+            fit = _refitted(fit, fit.model.problem.solve(best.params))
+        llf = {term: found.value for term, found in dropped.items()}
+    else:
+        llf = {term: refitted_llf(fit, dict.fromkeys(fit.params.index[at], 0.0)) for term, at in tested.items()}
+    tests = []
+    for term, columns in terms.items():
+        statistic = np.maximum(2 * (fit.llf - llf.get(term, np.nan)), 0.0)
+        tests.append((len(columns), statistic, chi2_sf(statistic, len(columns))))
     notes = [f"{_LIKELIHOOD_RATIO}, dropping one term at a time."]
     if fit.estimate.constrained:
         notes.append("A constraint on the coefficients binds, so the p-values are approximate.")

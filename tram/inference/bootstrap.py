@@ -11,7 +11,7 @@ import pandas as pd
 
 from tram import limits
 from tram.arrays import Array
-from tram.engine.quadratic import Infeasible
+from tram.engine.constraints import Infeasible
 from tram.errors import DataError, LimitError, OptionError, choose, import_extra, listing, warn
 from tram.inference.resampling import Redrawn, Simulated, resampler
 from tram.inference.wald import critical_value
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from tram.results.fit import Fit
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Bootstrap:
     """``replicates`` has a row for each refit that worked; ``failures`` says why each of the others did not."""
 

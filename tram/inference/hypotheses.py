@@ -11,6 +11,7 @@ from tram.arrays import Array
 from tram.errors import OptionError, listing, warn
 
 
+@np.errstate(all="ignore")
 def read_hypotheses(given: Any, names: Sequence[str]) -> tuple[Array, Array]:
     """The rows and values of anything that statsmodels takes: strings, a matrix, a pair of arrays or a dict."""
     from patsy import DesignInfo, PatsyError
@@ -28,7 +29,7 @@ def read_hypotheses(given: Any, names: Sequence[str]) -> tuple[Array, Array]:
         spelled, readable = _without_awkward_names(spelled, names)
     try:
         parsed = DesignInfo(readable).linear_constraint(spelled)
-    except (PatsyError, ValueError, TypeError) as error:
+    except (PatsyError, ValueError, TypeError, IndexError) as error:
         raise OptionError(
             f"Cannot read the hypothesis {given!r}: {getattr(error, 'message', error)}. Write it as in "
             f"'{names[0]} = 0', or give a matrix with {len(names)} columns. The coefficients are {listing(names)}."

@@ -17,7 +17,7 @@ from tram.engine.covariance import meat
 from tram.errors import OptionError
 from tram.inference.hypotheses import quadratic_form
 from tram.inference.residuals import row_likelihood
-from tram.inference.restricted import require_plain_likelihood
+from tram.inference.restricted import require_no_frailty, warn_unless_converged
 from tram.inference.wald import chi2_sf
 
 if TYPE_CHECKING:
@@ -27,7 +27,8 @@ _STEP = 1e-4
 
 
 def proportionality_test(fit: "Fit") -> pd.DataFrame:
-    require_plain_likelihood(fit, "proportionality_test()", "anova() against a model with the term among the strata")
+    warn_unless_converged(fit, "proportionality_test()")
+    require_no_frailty(fit, "proportionality_test()", "anova() against a model with the term among the strata")
     layout, terms = fit.spec.layout, fit.spec.recipe.shift.term_columns
     if not terms:
         raise OptionError("The model has no shift terms, so it assumes no constant effect that could be tested.")

@@ -1,18 +1,18 @@
 """Fits with one coefficient held, and the profile and score intervals that follow from them."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tram.arrays import Array
-from tram.engine.constraints import Linear
+from tram.engine.constraints import Infeasible, Linear
 from tram.engine.covariance import Covariance
 from tram.engine.layout import Layout
 from tram.engine.newton import Solution, factorize
 from tram.engine.problem import Problem
-from tram.engine.quadratic import Infeasible
 from tram.errors import ConvergenceWarning, OptionError, listing, suggestion, warn
 from tram.inference.crossing import Statistic, crossing
 
@@ -20,9 +20,12 @@ if TYPE_CHECKING:
     from tram.results.fit import Fit
 
 
-def require_plain_likelihood(fit: "Fit", subject: str, instead: str) -> None:
+def require_no_frailty(fit: "Fit", subject: str, instead: str) -> None:
     if fit.model.frailty is not None:
         raise OptionError(f"{subject} is not available with frailty. Use {instead}.")
+
+
+def warn_unless_converged(fit: "Fit", subject: str) -> None:
     if not fit.converged:
         warn(f"{subject} starts from a fit that did not converge. {fit.estimate.problem}", ConvergenceWarning)
 
@@ -33,7 +36,7 @@ def require_independent_rows(fit: "Fit", subject: str, instead: str, trusts_mode
         raise OptionError(
             f"{subject} assumes independent rows, and this fit has clusters. Use {instead}, which is cluster-robust."
         )
-    require_plain_likelihood(fit, subject, "conf_int(), t_test() or wald_test_terms()")
+    warn_unless_converged(fit, subject)
     if fit.cov_type == "HC0" and trusts_model:
         warn(f"{subject} rests on the likelihood, and ignores cov_type='HC0'. For the robust form use {instead}.")
 
@@ -102,6 +105,7 @@ class Path:
 
     @classmethod
     def of(cls, fit: "Fit", parm: str) -> "Path":
+        require_no_frailty(fit, "A score test", "t_test(), tram.anova() or conf_int(method='profile')")
         return cls(fit, position_of(fit, parm), *linear_in_coefficients(fit))
 
     def at(self, value: float, thorough: bool = False) -> Solution | None:
@@ -141,7 +145,7 @@ class Path:
     def variance(self, solution: Solution) -> float:
         """Vⱼⱼ; NaN where the information is not positive definite."""
         covariance = self.problem.covariance(solution)
-        if not has_one_maximum(self.problem.layout) and _indefinite(covariance):
+        if _indefinite(covariance):
             return np.nan
         return float(self.row @ covariance.solve(self.row))
 
@@ -210,11 +214,48 @@ def _indefinite(covariance: Covariance) -> bool:
     return factorize(covariance.information, covariance.fixed, covariance.binding).indefinite
 
 
+def refitted_llf(fit: "Fit", held: Mapping[str, float]) -> float:
+    """The maximum with coefficients held, by a whole new fit, as a frailty needs; NaN if there is none."""
+    aliased = dict.fromkeys(fit.params.index[fit.spec.layout.aliased], 0.0)
+    model = fit.model.varied(fixed={**(fit.model.fixed or {}), **aliased, **held})
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # such as that the frailty vanishes, which does the likelihood no harm
+        found = model.fit(cov_type="nonrobust")
+    if not found.converged:
+        warn(f"The fit with {listing(held)} held did not converge. {found.estimate.problem}", ConvergenceWarning)
+    return found.llf if found.converged else np.nan
+
+
+def _profile_by_refits(fit: "Fit", name: str, critical: float) -> list[float]:
+    estimate, error = fit.params[name], fit.bse[name]
+    failed: list[float] = []
+
+    def signed_root(value: float) -> tuple[float, None]:
+        llf = np.nan if failed else refitted_llf(fit, {name: value})
+        if np.isnan(llf):
+            failed.append(value)
+        return np.sign(value - estimate) * np.sqrt(np.maximum(2 * (fit.llf - llf), 0)), None
+
+    ends = []
+    for target in (-critical, critical):
+        end = crossing(signed_root, target, estimate, 0.0, error, 30 * error)
+        ends.append(np.nan if failed else end)
+        failed.clear()
+    return ends
+
+
 def intervals(fit: "Fit", method: str, critical: float) -> Array:
     """Profile or score intervals for all coefficients; NaN for those that were not estimated."""
-    require_independent_rows(fit, f"conf_int(method='{method}')", "method='wald'")
+    subject = f"conf_int(method='{method}')"
+    require_independent_rows(fit, subject, "method='wald'")
+    if method == "score":
+        require_no_frailty(fit, subject, "method='profile'")
     estimated = fit.spec.layout.estimated
     ends = np.full((len(estimated), 2), np.nan)
+    if fit.model.frailty is not None:
+        for position in np.flatnonzero(estimated & np.isfinite(fit.bse.to_numpy())).tolist():
+            ends[position] = _profile_by_refits(fit, fit.params.index[position], critical)
+        return ends
     problem, top = linear_in_coefficients(fit)
     for position in np.flatnonzero(estimated).tolist():
         path = Path(fit, position, problem, top)

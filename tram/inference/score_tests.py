@@ -14,7 +14,7 @@ from tram.engine.likelihood import Likelihood
 from tram.engine.newton import Solution
 from tram.errors import DataError, OptionError, choose, warn
 from tram.inference.permutation import Blocks
-from tram.inference.restricted import Path, require_independent_rows, require_plain_likelihood
+from tram.inference.restricted import Path, require_independent_rows, warn_unless_converged
 from tram.inference.spans import unexplained
 from tram.inference.wald import critical_value
 
@@ -129,12 +129,14 @@ def perm_test(fit: "Fit", hypothesis: Hypothesis, nresample: int | None, rng: An
 
 
 def robust_score_test(fit: "Fit", hypothesis: Hypothesis, learner: Any) -> ScoreTest:
-    require_plain_likelihood(fit, "robust_score_test()", "t_test()")
+    warn_unless_converged(fit, "robust_score_test()")
     path, sample = Path.of(fit, hypothesis.parm), fit.model.sample
     path.require_free("a score test")
     clusters = fit.model.frame.clusters if fit.cov_type == "cluster" else None
     left = _left_by_others(path, learner)
     weights = np.ones(len(sample)) if sample.weights is None else sample.weights
+    if clusters is None and weights.sum() < 2:
+        raise OptionError("robust_score_test() reads weights as frequencies, and they sum to under 2. Scale them up.")
 
     def statistic(solution: Solution) -> float:
         products, counts = left * _residuals(path, solution), weights

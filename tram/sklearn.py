@@ -12,6 +12,7 @@ from tram.errors import DataError, OptionError, choose, import_extra, listing
 from tram.formula.tables import as_frame
 from tram.model import TransformationModel
 from tram.prediction.distribution import ConditionalDistribution
+from tram.prediction.original import require_expression
 
 import_extra("sklearn", "sklearn")
 
@@ -89,7 +90,8 @@ class TramRegressor(RegressorMixin, BaseEstimator):
 
     @property
     def _is_transformed(self) -> bool:
-        return self.results_.spec.response_name not in self.results_.spec.recipe.memory.columns
+        spec = self.results_.spec
+        return spec.outcome.levels is None and spec.response_name not in spec.recipe.memory.columns
 
     def _features(self, X: Any, reset: bool = False) -> pd.DataFrame:
         """A frame keeps its names and categories, which scikit-learn's own check would turn into numbers."""
@@ -113,9 +115,14 @@ def log_score(estimator: Any, X: Any, y: Any) -> float:
         raise OptionError(f"log_score is for a TramRegressor or a Pipeline that ends in one, not {estimator!r}.")
     check_is_fitted(estimator)
     data = _joined(estimator._features(X), y)
-    if not estimator._is_transformed:
-        return estimator.results_.loglike(data) / len(data)
-    return -float(estimator.results_.scores(data, original_scale=True)["logscore"].mean())
+    res, log_jacobian = estimator.results_, 0.0
+    sample, _ = res.spec.new_sample(data)
+    if len(sample) < len(data):
+        raise DataError("X or y has missing values, so not all rows can be scored. Fill or drop them.")
+    if estimator._is_transformed:
+        expression, exact = require_expression(res.spec.recipe), sample.response.upper[sample.response.exact]
+        log_jacobian = expression.forward(expression.inverse(exact))[1].sum()
+    return float(res.loglike(data) + log_jacobian) / len(data)
 
 
 def _joined(features: pd.DataFrame, y: Any) -> pd.DataFrame:

@@ -75,6 +75,8 @@ def marginal(
     if type is None:
         plain = response.exact.all() and not response.truncated and spec.outcome.kind != "nonparametric"
         type = "density" if plain else "survivor"
+    if type == "density" and spec.outcome.kind == "nonparametric":
+        raise OptionError("A nonparametric fit has masses, but no density. Use type='distribution' or 'survivor'.")
     ax = observed(res, type=type, rows=rows, by=by, ax=ax)
     x = grids.positions(spec, grids.response_grid(spec))
     for chosen, color, name in _groups(res, rows, by):
@@ -133,8 +135,6 @@ def _edges(res: Results, values: Array, n_rows: int) -> Array:
     outcome = res.spec.outcome
     if outcome.levels is not None:
         return np.arange(len(outcome.levels) + 1) - 0.5
-    if outcome.kind == "nonparametric":
-        raise OptionError("A nonparametric fit has masses, but no density. Use type='distribution' or 'survivor'.")
     low, high = res.spec.extent
     width = (high - low) / np.clip(np.sqrt(n_rows) * 1.2, 8, 60)
     if (values % 1 == 0).all():

@@ -91,6 +91,8 @@ def curves(
         asked["prob"] = grid = np.linspace(0.01, 0.99, 99) if prob is None else np.sort(np.atleast_1d(prob))
     elif type not in ("lp", "mean"):
         asked["q"] = grid = _original_grid(res, data) if original_scale and q is None else grids.response_grid(spec, q)
+        if type == "rmst" and q is None:  # smooth, and an integral at each point
+            asked["q"] = grid = grid[np.unique(np.linspace(0, len(grid) - 1, 30).astype(int))]
     values = np.asarray(res.predict(data, **asked)).reshape(len(data), -1)
     limits = None if band is None else _limits(res, data, asked, band, alpha).reshape(2, *values.shape)
     if type in ("lp", "mean"):

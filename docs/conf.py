@@ -1,5 +1,7 @@
 """Build the manual with: sphinx-build -W docs docs/_build"""
 
+from matplotlib.sphinxext.plot_directive import PlotDirective
+
 import tram
 
 project = "tram"
@@ -26,3 +28,16 @@ html_theme = "pydata_sphinx_theme"
 html_title = "tram"
 html_show_copyright = False
 html_show_sourcelink = False
+
+
+class NumberedPlot(PlotDirective):
+    """MyST parses each block as a document of its own, so all of a page's figures would get the same file."""
+
+    def run(self):
+        document = self.state_machine.document
+        document.attributes["_plot_counter"] = document.settings.env.new_serialno("plot")
+        return super().run()
+
+
+def setup(app):
+    app.add_directive("plot", NumberedPlot, override=True)

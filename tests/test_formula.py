@@ -8,6 +8,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tram
+from tram.formula.scope import require_restricted
+from tram.formula.syntax import parse
 
 KNOTS = np.array([35.0, 50.0, 65.0])
 pytestmark = pytest.mark.filterwarnings("error::tram.ModelWarning")
@@ -59,6 +61,8 @@ def test_coefficients_have_formulaics_names(trial, terms, names):
         ("I(dose / dose.size)", lambda d: d.dose / len(d)),
         ("I(age > np.quantile(age, 0.3))", lambda d: d.age > d.age.quantile(0.3)),
         ("np.where(dose > 0, age, 0)", lambda d: d.age * (d.dose > 0)),
+        ("np.select([dose > 0, age > 50], [1, 2], 0)", lambda d: np.select([d.dose > 0, d.age > 50], [1, 2], 0)),
+        ("pmax(dose, 0, na.rm=TRUE)", lambda d: d.dose.clip(0)),
         ("decades(age)", lambda d: d.age // 10),
         ("pd.cut(age, [0, 50, 99])", lambda d: d.age > 50),
     ],
@@ -195,6 +199,19 @@ def test_numbers_are_numbers_in_any_storage(trial, dtype):
     assert_allclose(column("I(age^2)", trial.astype({"age": dtype})), trial.age.astype(float) ** 2)
 
 
+def test_long_integer_codes_stay_apart_as_levels(trial):
+    trial["code"] = 10**17 + trial.wt
+    got, want = (tram.Lm(f"score ~ factor({name})", trial).fit() for name in ("code", "wt"))
+    assert_allclose(got.predict(trial), want.predict())
+
+
+def test_quoting_reaches_nothing_but_columns_in_a_restricted_formula():
+    require_restricted(parse("y ~ Q('a b')"), ["y", "a b"])
+    for text in ["Q('np.load')", "C(y, Q('y.to_csv'))", "Q(c('y'))", "I(y > @secret)"]:
+        with pytest.raises(tram.FormulaError):
+            require_restricted(parse(text), ["y"])
+
+
 def test_integer_column_names_and_a_multiindex_are_accepted(trial):
     frame = trial[["score", "dose"]].set_axis([0, 1], axis=1).set_index([trial.arm, trial.index])
     weights = pd.Series(trial.wt.to_numpy(), frame.index).iloc[::-1]
@@ -234,6 +251,9 @@ def test_masked_weights_are_missing(trial):
         ("score ~ dose + cluster(site)", "cluster="),
         ("score ~ s(dose)", r"ns\(x"),
         ("score ~ dose + (1 | site)", "Mtram"),
+        ("score ~ log(type)", "no column 'type'"),
+        ("score ~ C(wt, contr.treatment(4))", "base="),
+        ("score ~ arm.map({'drug': 1})", "dict"),
         ("score ~ lgo(age)", "'log'"),
         ("score ~ log(arm)", "'arm'.*to_numeric"),
         ("score ~ log(dose)", "'dose'"),

@@ -172,6 +172,13 @@ def categorical(data: Any, contrasts: Any = None, levels: Any = None) -> Factor:
     return replace(factor(data, levels), contrasts=contrasts() if isinstance(contrasts, type) else contrasts)
 
 
+def _treatment(*counts: Any, **named: Any) -> TreatmentContrasts:
+    # R's first argument is the number of levels, where formulaic's is the reference.
+    if any(not isinstance(count, str) for count in counts):
+        raise TypeError("name the reference level, as in contr.treatment(base='b')")
+    return TreatmentContrasts(*counts, **named)
+
+
 def _logarithm(x: Array, base: Array) -> Array:
     return np.log(x) / np.log(base)
 
@@ -220,13 +227,14 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
         for name in "log2 log10 log1p sqrt exp expm1 abs sign floor trunc sin cos tan tanh".split()  # noqa: SIM905
     },
     **CONTRASTS,
+    "contr.treatment": _treatment,
     "Treatment": PATSY_COMPAT_TRANSFORMS["Treatment"],
     "log": lambda x, base=None: _arithmetic(np.log)(x) if base is None else _arithmetic(_logarithm)(x, base),
     "ceiling": _arithmetic(np.ceil),
     "asinh": _arithmetic(np.arcsinh),
     "round": lambda x, digits=0: np.round(numbers(x), int(digits)),
-    "pmin": _arithmetic(lambda *args: reduce(np.minimum, args)),
-    "pmax": _arithmetic(lambda *args: reduce(np.maximum, args)),
+    "pmin": lambda *args, na_rm=False: reduce(_arithmetic(np.fmin if na_rm else np.minimum), args),
+    "pmax": lambda *args, na_rm=False: reduce(_arithmetic(np.fmax if na_rm else np.maximum), args),
     "cbind": lambda *columns: np.column_stack([numbers(each) for each in columns]),
     "I": lambda x: x,
     "offset": numbers,
@@ -237,6 +245,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "is.na": is_missing,
     "as.numeric": as_numeric,
     "as.integer": lambda x: np.trunc(as_numeric(x)),
+    "as.logical": lambda x: _not(_not(x)),
     "as.character": lambda x: replace(as_factor(x), guessed=True),
     "factor": factor,
     "as.factor": factor,

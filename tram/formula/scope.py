@@ -25,6 +25,7 @@ _FORMULAIC_SPLINES = ("cr", "cs", "cc")
 _OWN = {*FUNCTIONS, *TRANSFORMS, *_FORMULAIC_SPLINES, "Surv", "R"}
 _HARMLESS_NUMPY = ("clip", "round", "mean", "median", "std", "min", "max")
 _MAKE_FACTORS = ("factor", "as.factor", "ordered", "as.ordered", "relevel", "interaction", "C", "as.character")
+_LIKE_COLUMNS = ("id", "type", "min", "max", "sum", "range", "bin", "input", "format", "filter", "dir", "set")
 _ELSEWHERE = {
     "strata": "Strata follow the response: 'Surv(time, event) | g ~ x'.",
     "cluster": "Give clusters as an option: cluster='id'.",
@@ -110,7 +111,7 @@ class Scope:
         values = self.value(node)
         if isinstance(values, pd.Series):
             raise DataError(
-                f"'{node.label}' has the type {values.dtype}. Convert it to numbers first, such as days from a start."
+                f"'{node.label}' has the type {values.dtype}. Convert it to numbers: as.numeric() counts days."
             )
         if not self._has_rows(values):
             if node.kind == "name":
@@ -129,6 +130,9 @@ class Scope:
         except (FormulaError, DataError):
             raise
         except Exception as error:
+            for name in node.names():  # a column that is not there, and happens to be a name of Python's
+                if name in _LIKE_COLUMNS and self.captured.get(name) is vars(builtins)[name]:
+                    raise _unknown_column(name, self.data.columns) from error
             kind = LimitError if isinstance(error, LimitError) else FormulaError
             used = self.columns_in(node)
             raise kind(f"Cannot compute {node.text}{f' from {listing(used)}' if used else ''}: {error}.") from error
@@ -285,6 +289,8 @@ class Scope:
             return values
         if values.dtype == bool:
             self.memory.calls.update({key: True} if self.learning else {})
+        elif node.kind == "name" and (np.abs(values) >= 2**53).any():  # long codes, which have merged as floats
+            return as_factor(self.series(node.value))
         elif key in self.memory.calls:
             made = as_factor(values)
             return replace(made, levels=tuple(bool(each) if each in (0, 1) else each for each in made.levels))
@@ -316,6 +322,8 @@ class Scope:
         """A value as the caller's own code expects it: columns are Series."""
         if node.kind == "attribute":
             return getattr(self._python(node.args[0]), node.value)
+        if node.kind == "list":
+            return [self._python(arg) for arg in node.args]
         if node.kind == "index":
             if node.args[0].function in _OWN:
                 raise TypeError("R counts from 1 and Python from 0, so [] is not used here; ask for the one value")
@@ -356,7 +364,7 @@ class Scope:
         if (name := node.function) is None:
             function = self._python(node.args[0])
         else:
-            advice = _ELSEWHERE.get(name) or f"{suggestion(name, _OWN)} To multiply, write *.".lstrip()
+            advice = _ELSEWHERE.get(name) or suggestion(name, _OWN).lstrip() or "Define it; or, to multiply, write *."
             if not callable(function := self._outside(name, FormulaError(f"There is no function {name}(). {advice}"))):
                 raise TypeError(f"'{name}' is not a function")
         args, named = self.arguments(node, self._python, respell=False)

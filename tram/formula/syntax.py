@@ -217,6 +217,8 @@ class _Parser:
         args, keywords, text = self.arguments(closer)
         if any(keywords):
             raise self.error("Use == to compare, and = only to name a function's argument")
+        if token == "{" and any(arg.value == ":" for arg in args):
+            raise self.error("A formula cannot hold a dict: put it in a variable")
         if token == "{" and len(args) == 1:  # formulaic's spelling of I()
             return self.node("call", None, f"{{{text}}}", Node("name", "I", "I"), *args, keywords=keywords)
         return self.node("group" if token == "(" and len(args) == 1 else "list", None, token + text + closer, *args)

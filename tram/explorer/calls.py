@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from tram import families
-from tram.errors import ConvergenceWarning, FormulaError, LimitError, ModelWarning
+from tram.errors import ConvergenceWarning, LimitError, ModelWarning
 from tram.formula.scope import Scope, require_restricted
 from tram.formula.syntax import Node, parse, quote
 from tram.formula.terms import expand, split
@@ -36,6 +36,10 @@ class Call:
     @property
     def spelled_options(self) -> list[str]:
         return [f"{name}={literal(value)}" for name, value in self.options.items()]
+
+    @property
+    def label(self) -> str:
+        return ", ".join([f"{self.family}: {self.formula}", *self.spelled_options])
 
     def python(self, target: str = "fit") -> str:
         formula = "\n    ".join(map(literal, _pieces(self.formula)))
@@ -72,10 +76,7 @@ def added(names: Iterable[str]) -> str:
 
 def check_formula(formula: str, data: pd.DataFrame) -> None:
     """Refuse a formula that could run code, or whose model would hold up the page."""
-    tree = parse(formula)
-    require_restricted(tree, list(data.columns))
-    if any(node.function == "Q" for node in tree.walk()):
-        raise FormulaError("Q() is not allowed here: put the column's name in `backquotes`.")
+    require_restricted(parse(formula), list(data.columns))
     parts, scope = split(formula), Scope(data, {})
     others = [name for name in data.columns if name not in parts.response.names()]
     for part, most in ((parts.strata, MAX_STRATA_COLUMNS), (parts.shift, MAX_COEFFICIENTS), (parts.scale, 50)):

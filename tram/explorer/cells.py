@@ -1,6 +1,7 @@
 """Turning the cells of a text file into numbers and text. The index holds each row's line in the file."""
 
 import re
+import unicodedata
 
 import numpy as np
 import pandas as pd
@@ -33,12 +34,13 @@ def is_number(cell: str) -> bool:
 
 def typed_columns(cells: pd.DataFrame, decimal: str, separator: str) -> tuple[pd.DataFrame, list[str]]:
     """The table, and a note on each column that is neither clearly numbers nor clearly text."""
-    values = {name: [cell for cell in cells[name].unique() if cell.lower() not in MISSING] for name in cells}
+    values = {name: [cell for cell in cells[name].unique() if cell.lower() not in MISSING] for name in cells.columns}
     odd = {name: [cell for cell in distinct if not is_number(cell)] for name, distinct in values.items()}
     numeric = {name: distinct for name, distinct in values.items() if not odd[name]}
     mark = _decimal_mark(cells, numeric, separator) if decimal == "auto" else decimal
     columns, notes = {}, []
-    for name, column in cells.items():
+    for name in cells.columns:
+        column = cells[name]
         if name in numeric:
             columns[name] = _numbers(column, values[name], mark)
             continue
@@ -52,10 +54,20 @@ def typed_columns(cells: pd.DataFrame, decimal: str, separator: str) -> tuple[pd
                 continue
         elif "NA" in column.to_numpy():
             notes.append(f"{_at(column, 'NA')}, which is read as a missing value.")
+        notes += _lookalikes(column, values[name])
         columns[name] = column.where(column.isin(values[name])).infer_objects()
     if not columns:
         raise DataError(" ".join(notes))
     return pd.DataFrame(columns), notes
+
+
+def _lookalikes(column: pd.Series, distinct: list[str]) -> list[str]:
+    seen: dict[str, str] = {}
+    for cell in distinct:
+        other = seen.setdefault(unicodedata.normalize("NFKC", cell).casefold().rstrip("."), cell)
+        if other != cell:
+            return [f"{_at(column, cell)}, which is kept apart from '{other}'. If they are one, write them alike."]
+    return []
 
 
 def _at(column: pd.Series, cell: str) -> str:

@@ -64,7 +64,7 @@ def _found(rows: pd.DataFrame, text: str) -> pd.DataFrame:
 
 def _glossary(source: Source) -> pd.DataFrame:
     data = source.data
-    about = {"meaning": [source.glossary.get(name, "") for name in data]} if source.glossary else {}
+    about = {"meaning": [source.glossary.get(name, "") for name in data.columns]} if source.glossary else {}
     summaries = [_summary(column.dropna()) for _, column in data.items()]
     return pd.DataFrame({**about, "summary": summaries, "missing": data.isna().sum()}, data.columns)
 

@@ -15,7 +15,8 @@ def fitted_table(fit: Results) -> pd.DataFrame:
     """The fitted rows, with their linear predictor and three quantiles."""
     quantiles = fit.predict(type="quantile", prob=list(_QUANTILES.values()))
     fitted = pd.DataFrame(quantiles).set_axis(list(_QUANTILES), axis=1)
-    return pd.concat([fit.model.frame.data, fit.predict().rename("fitted_lp"), fitted], axis=1)
+    fitted.insert(0, "fitted_lp", np.asarray(fit.predict()))
+    return pd.concat([fit.model.frame.data, fitted], axis=1)
 
 
 def coefficient_table(fit: Results) -> pd.DataFrame:

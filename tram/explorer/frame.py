@@ -12,7 +12,7 @@ from tram.explorer.pages import PAGES
 
 
 def document(page: Page, query: Query) -> Tag:
-    head = tags.head(
+    head = ui.head_content(
         tags.title(f"{page.title} · tram"),
         tags.meta(name="viewport", content="width=device-width, initial-scale=1"),
         tags.link(rel="icon", href="data:,"),
@@ -24,25 +24,24 @@ def document(page: Page, query: Query) -> Tag:
         tags.div([tags.p(paragraph) for paragraph in page.text]),
         class_="opening",
     )
-    main = tags.main(_variants(page, query), opening, page.preface, _workspace(page, query), _data(page, query))
-    return tags.html(head, tags.body(_menu(page, query), main), lang="en")
+    main = tags.main(_variants(page), opening, page.preface, _workspace(page, query), _data(page, query))
+    return tags.div(head, _menu(page), main, lang="en")
 
 
-def _link(text: str, target: Page, current: bool, query: Query) -> Tag:
-    kept = {"data": first(query, "data")} if "data" in query else {}
-    return tags.a(text, href="?" + urlencode({"page": target.key, **kept}), aria_current="page" if current else None)
+def _link(text: str, target: Page, current: bool) -> Tag:
+    return tags.a(text, href=f"?page={target.key}", aria_current="page" if current else None)
 
 
-def _menu(page: Page, query: Query) -> Tag:
+def _menu(page: Page) -> Tag:
     tabs: dict[str, Page] = {}
     for each in PAGES.values():
         tabs.setdefault(each.tab, each)
-    return tags.nav(tags.b("tram"), [_link(tab, each, tab == page.tab, query) for tab, each in tabs.items()])
+    return tags.nav(tags.b("tram"), [_link(tab, each, tab == page.tab) for tab, each in tabs.items()])
 
 
-def _variants(page: Page, query: Query) -> TagChild:
+def _variants(page: Page) -> TagChild:
     siblings = [each for each in PAGES.values() if each.tab == page.tab]
-    links = [_link(each.title, each, each.key == page.key, query) for each in siblings]
+    links = [_link(each.title, each, each.key == page.key) for each in siblings]
     return tags.p(links, class_="variants") if len(links) > 1 else None
 
 

@@ -9,7 +9,7 @@ from htmltools import TagChild
 
 from tram.explorer import sliders
 from tram.explorer.calls import Call, collected_warnings, script
-from tram.explorer.controls import Control, Group, Query, Settings, read_settings
+from tram.explorer.controls import Control, Group, Query, Settings, first, read_settings
 from tram.explorer.panels import Panel
 from tram.explorer.sources import Source
 from tram.plotting.grids import covariate_names
@@ -115,7 +115,8 @@ class Scene:
 
     def rows(self, **varied: Sequence[object]) -> pd.DataFrame:
         """The row that the sliders set, or one such row for each of some values."""
-        chosen = {name: each.value(self.query) for name, each in self.sliders.items()}
+        in_sight = self.page.plots_follow_sliders or first(self.query, "view") == "predict"
+        chosen = {name: each.value(self.query if in_sight else {}) for name, each in self.sliders.items()}
         rows = sliders.new_row(self.fit.model.frame.data, chosen)
         for name, values in varied.items():
             rows = rows.drop(columns=name).merge(pd.DataFrame({name: values}), how="cross")

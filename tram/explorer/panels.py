@@ -12,12 +12,12 @@ import pandas as pd
 from htmltools import Tag, TagChild, tags
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from tram.explorer.calls import collected_warnings
 from tram.summary import p_value
 
 _DPI = 130
-_INCHES = {False: (4.7, 3.2), True: (9.6, 3.6)}
 
 
 def message(text: str, kind: str = "problem") -> Tag:
@@ -59,27 +59,29 @@ class Panel:
         return tags.section(heading, attempt(self.make), caption, class_="panel" + " wide" * self.wide)
 
 
-def plot(title: str, draw: Callable[..., object], caption: str = "", *, wide: bool = False, help: str = "") -> Panel:
-    """``draw`` takes ``ax=``, as the functions of ``tram.plotting`` do."""
+def plot(title: str, draw: Callable[..., object], caption: str = "", *, height: float = 0, help: str = "") -> Panel:
+    """``draw`` takes ``ax=``, as the functions of ``tram.plotting`` do. A plot with a ``height`` is wide."""
 
     def make() -> Tag:
-        figure = Figure(_INCHES[wide], dpi=_DPI, layout="constrained")
+        figure = Figure((9.6, height) if height else (4.7, 3.2), dpi=_DPI, layout="constrained")
         canvas, ax = FigureCanvasAgg(figure), figure.add_subplot()
         draw(ax=ax)
         ax.set_title("")
+        if isinstance(ticks := ax.xaxis.get_major_locator(), MaxNLocator):
+            ticks.set_params(nbins=6)  # more long labels would touch
         buffer = io.BytesIO()
         canvas.print_png(buffer, pil_kwargs={"compress_level": 1})
         return tags.img(src="data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode(), alt=title)
 
-    return Panel(title, make, caption, wide, help)
+    return Panel(title, make, caption, bool(height), help)
 
 
 def numbers(title: str, compute: Callable[[], pd.DataFrame], caption: str = "", *, wide: bool = True) -> Panel:
     return Panel(title, lambda: table(compute()), caption, wide)
 
 
-def prose(title: str, text: str, *, wide: bool = False) -> Panel:
-    return Panel(title, lambda: tags.p(text), wide=wide)
+def prose(title: str, text: str) -> Panel:
+    return Panel(title, lambda: tags.p(text, class_="prose"))
 
 
 def grid(panels: Iterable[Panel]) -> Tag:
@@ -93,7 +95,7 @@ def shown(value: Any) -> str:
     if isinstance(value, Integral) or not isinstance(value, Real):
         return str(value)
     number = float(value)
-    return f"{number:,.1f}".removesuffix(".0") if 1000 <= abs(number) < 1e12 else f"{number:.4g}"
+    return f"{number:,.{int(not number.is_integer())}f}" if 1000 <= abs(number) < 1e12 else f"{number:.4g}"
 
 
 def table(frame: pd.DataFrame, spell: Callable[[Any], str] = shown) -> Tag:

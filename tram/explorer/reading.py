@@ -23,6 +23,7 @@ SIZE_LIMIT = f"{MAX_BYTES // 10**6} MB, {MAX_ROWS:,} rows, {MAX_COLUMNS} columns
 ENCODINGS = {"utf-8-sig": "UTF-8", "cp1252": "Windows-1252", "utf-16": "UTF-16"}
 
 _SEPARATORS = "\t;|,"
+_YEAR = re.compile(r"(19|20)[0-9]{2}")
 _TOTAL = re.compile(r"(grand |sub-?)?(totals?|sum|summe|gesamt|mean|average)\s*:?", re.IGNORECASE)
 
 Row = tuple[int, list[str]]  # with its line in the file
@@ -157,6 +158,8 @@ def _header_position(rows: list[Row], width: int) -> int:
     least = max(min(2, max(filled)), max(filled) - 1)
     wide = (k for k, count in enumerate(filled) if count >= least and len(rows[k][1]) >= width - 1)
     position = next(wide, 0)
+    if position and filled[position - 1] > 1 and _holds_data(rows[position][1]):
+        return position - 1  # names, and below them rows that have too many values
     below = rows[position + 1][1] if position + 1 < len(filled) else []
     # A title such as "Survey, 2024" may be nearly as wide as a narrow table.
     if filled[position] < max(filled) and rows[position][1][0] and len(below) == width and all(below):
@@ -179,17 +182,20 @@ def _delimited(text: str, decimal: str) -> Table:
         notes.append(f"Skipped line {line}, below the table: '{_shown(cells)}'.")
     if not body:
         raise DataError(f"There are no rows of data below the column names in line {header_line}.")
-    if all(is_number(name) or not name for name in names) or _reads_as_data(names, body):
-        raise DataError(f"Line {header_line} ('{_shown(names)}') holds data. Put a row of column names above it.")
+    if _holds_data(names):
+        raise DataError(
+            f"Line {header_line} ('{_shown(names)}') has numbers where the column names should be. "
+            "Put a row of names above the data, and start each name with a letter."
+        )
     names = names + [""] * (width - len(names)) if not any(any(cells[len(names) :]) for _, cells in body) else names
     for line, cells in body:
         _check_row(line, cells, names, separator)
     _check_last_row(body)
-    cells = pd.DataFrame([cells[: len(names)] for _, cells in body], [line for line, _ in body], dtype=object)
-    cells.columns = pd.Index([name or f"column{k + 1}" for k, name in enumerate(names)])
-    cells = cells.loc[:, [bool(name) or any(cells.iloc[:, k]) for k, name in enumerate(names)]]
-    check_names(list(cells.columns))
-    data, remarks = typed_columns(cells, decimal, separator)
+    table = pd.DataFrame([cells[: len(names)] for _, cells in body], [line for line, _ in body], dtype=object)
+    table.columns = pd.Index([name or f"column{k + 1}" for k, name in enumerate(names)])
+    table = table.loc[:, [bool(name) or any(table.iloc[:, k]) for k, name in enumerate(names)]]
+    check_names(list(table.columns))
+    data, remarks = typed_columns(table, decimal, separator)
     return Table(data.reset_index(drop=True), (*notes, *remarks))
 
 
@@ -203,12 +209,10 @@ def _is_footnote(cells: list[str], width: int) -> bool:
     return alone and (len(cells) < width or cells[0].count(" ") > 1)
 
 
-def _reads_as_data(names: list[str], body: list[Row]) -> bool:
-    """Whether there are numbers among the names, and all the rest recur in their own columns."""
-    recurs = (
-        is_number(name) or any(cells[k : k + 1] == [name] for _, cells in body[:200]) for k, name in enumerate(names)
-    )
-    return any(map(is_number, names)) and all(recurs)
+def _holds_data(cells: list[str]) -> bool:
+    """Of all numbers only years pass as names, and only beside other names."""
+    numbers = [cell for cell in cells if is_number(cell)]
+    return len(numbers) == sum(map(bool, cells)) or not all(map(_YEAR.fullmatch, numbers))
 
 
 def _check_row(line: int, cells: list[str], names: list[str], separator: str) -> None:

@@ -42,7 +42,7 @@ def sentences(fit: Results) -> list[str]:
 
 
 def _says(response: str, estimate: float, lower: float, upper: float, effect: str) -> str:
-    # Enough digits to tell the ends of a narrow interval apart.
-    digits = next((n for n in range(3, 8) if len({f"{x:.{n}g}" for x in (estimate, lower, upper)}) == 3), 3)
+    # Enough digits to tell the three from one another, and from a ratio of 1.
+    digits = next((n for n in range(3, 8) if len({f"{x:.{n}g}" for x in (estimate, lower, upper, 1)}) == 4), 3)
     phrase = _SAYS.get(effect, _OTHERWISE).format(y=response, size=f"{estimate:.{digits}g}")
     return f"{phrase} (95% interval {lower:.{digits}g} to {upper:.{digits}g})"

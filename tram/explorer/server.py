@@ -17,6 +17,7 @@ from tram.explorer.app import create_app
 from tram.explorer.sources import Store, from_frame
 
 _HOST = "127.0.0.1"
+# No inline script runs. That costs only the one by which Shiny would turn on its spinners.
 _POLICY = "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'; frame-ancestors 'none'"
 
 

@@ -1,6 +1,7 @@
 """A control for each covariate, and the one row of new data that they set."""
 
 import math
+from typing import Any
 
 import pandas as pd
 
@@ -47,7 +48,7 @@ def slider(name: str, column: pd.Series) -> Control:
     return Slider(key, name, default, start, end, step=step)
 
 
-def new_row(data: pd.DataFrame, chosen: dict[str, object]) -> pd.DataFrame:
+def new_row(data: pd.DataFrame, chosen: dict[str, Any]) -> pd.DataFrame:
     """``chosen`` has numbers and the labels of levels. The other columns are those of a row of ``data``."""
     row = data.iloc[:1].reset_index(drop=True)
     for name, value in chosen.items():

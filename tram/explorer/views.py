@@ -17,11 +17,12 @@ from tram.results import Results
 
 _LABELS = {"plots": "Plots", "summary": "Summary", "predict": "Predict", "check": "Diagnostics", "compare": "Compare"}
 VIEW = Tabs("view", "View", "plots", _LABELS)
-THRESHOLD = Number("above", "Chance of a response above", None, optional=True, placeholder="the overall median")
+THRESHOLD = Number("above", "Threshold to exceed", None, optional=True, placeholder="the overall median")
 CROSS_VALIDATE = Switch("cv", "Add the 5-fold cross-validated log score", False)
 
 _HEADINGS = {"n_params": "parameters", "llf": "log-likelihood", "aic": "AIC", "bic": "BIC", "pvalue": "p-value"}
 _INTERVAL = {"lower": "95% from", "upper": "to"}
+_MOST_COLUMNS = 40
 
 
 def headed(table: pd.DataFrame) -> pd.DataFrame:
@@ -33,7 +34,7 @@ def is_survival(fit: Results) -> bool:
 
 
 def status(scene: Scene) -> Tag:
-    fit, call = scene.fit, scene.calls["fit"]
+    fit = scene.fit
     levels = fit.spec.outcome.levels
     low, high = (levels[0], levels[-1]) if levels else map(shown, fit.spec.extent)
     estimate = fit.estimate
@@ -50,7 +51,7 @@ def status(scene: Scene) -> Tag:
             tags.b(f"{fit.llf:.2f}", id="llf"),
             f" · AIC {fit.aic:.1f}",
         ),
-        tags.p(tags.code(", ".join([f"{call.family}: {call.formula}", *call.spelled_options]))),
+        tags.p(tags.code(scene.fitted.call.label)),
         [message(text, "warning") for text in scene.fitted.warnings],
         class_="status" + " doubtful" * (not fit.converged),
     )
@@ -96,8 +97,10 @@ def _summary(scene: Scene) -> Iterator[Panel]:
             "Each holds the other terms fixed. A variable that is in several terms has no one effect, and no sentence.",
             wide=True,
         )
-        yield plot("Effects, with 95% intervals", lambda ax: plotting.forest(fit, ax=ax), wide=True)
-    yield numbers("Baseline coefficients", lambda: baseline_table(fit), f"{fit.spec.title}: {fit.basis.description}.")
+        height = min(1 + 0.22 * len(fit.params), 14)
+        yield plot("Effects, with 95% intervals", lambda ax: plotting.forest(fit, ax=ax), height=height)
+    caption = f"{fit.basis.description}." + f" The first {_MOST_COLUMNS} are shown." * (fit.basis.size > _MOST_COLUMNS)
+    yield numbers("Baseline coefficients", lambda: baseline_table(fit).iloc[:, :_MOST_COLUMNS], caption)
 
 
 def _predict(scene: Scene) -> Iterator[Panel]:
@@ -155,8 +158,12 @@ def _compare(scene: Scene) -> Iterator[Panel]:
 
     def table() -> pd.DataFrame:
         found = tram.compare(*(each.results for each in fits.values()), cv=folds).set_axis(list(fits))
-        calls = (each.call for each in fits.values())
-        return headed(found).assign(model=[", ".join([c.family, *c.spelled_options, c.formula]) for c in calls])
+        models = [each.call.label for each in fits.values()]
+        return headed(found).rename(columns={"cv_logscore": "log score"}).assign(model=models)
 
-    advice = "A lower AIC is better." if pinned else "Pin this fit, change a control, and compare the two here."
+    advice = (
+        "A lower AIC, BIC or log score is better."
+        if pinned
+        else "Pin this fit, change a control, and compare the two here."
+    )
     yield numbers("Pinned fits", table, advice)

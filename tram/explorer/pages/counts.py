@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 
 from tram import plotting
 from tram.explorer.calls import Call, added
@@ -46,7 +47,7 @@ def _calls(settings: Settings) -> dict[str, Call]:
     return {"fit": Call("Cotram", f"births ~ {terms}", options)}
 
 
-def _over_the_year(ax: Axes, values: pd.Series | pd.DataFrame, label: str) -> None:
+def _over_the_year(ax: Axes, values: ArrayLike, label: str) -> None:
     plotting.style.prepared(ax, "2003, as if every day were a Monday", label)
     ax.plot(_YEAR.day_of_year, np.ravel(values), color=plotting.COLORS[0])
     months = _YEAR[_YEAR.day == 1]
@@ -79,7 +80,7 @@ def _panels(scene: Scene) -> Iterator[Panel]:
     yield shared.curves("Transformation on the first day", fit, scene.data.head(1), type="trafo")
     yield prose(
         "Try this",
-        "Lower the number of waves, and the dip around Christmas is smoothed away. Change the link, and the "
+        "Lower the number of waves, and the peaks merge into one summer swell. Change the link, and the "
         "coefficients under Summary take on another meaning. The logarithm changes only the shapes that h can take, "
         "never what a coefficient means.",
     )

@@ -69,7 +69,7 @@ PAGE = ModelPage(
     groups=[
         Group(
             "Model",
-            [Number("df", "Size of the spline h", 8, low=2, high=30, whole=True, hint="Its most coefficients.")],
+            [Number("df", "Coefficients of the spline h", 8, low=2, high=30, whole=True)],
         ),
         Group(
             "Predictors",

@@ -32,7 +32,7 @@ def latent_panels(scene: Scene) -> Iterator[Panel]:
         "The thresholds join the two scales",
         partial(plotting.thresholds, fit, row),
         "Each step of h carries a category, below, to its slice of the latent density, on the left.",
-        wide=True,
+        height=4.2,
     )
 
 

@@ -17,7 +17,7 @@ from tram.explorer.page import ModelPage, Page, Scene
 from tram.explorer.pages import shared
 from tram.explorer.pages.ordinal import latent_panels
 from tram.explorer.panels import Panel, message, numbers, plot
-from tram.explorer.sliders import is_quantity, is_usable, levels
+from tram.explorer.sliders import MAX_LEVELS, is_quantity, is_usable, levels
 from tram.explorer.sources import Source
 
 _FAMILIES = {
@@ -75,6 +75,8 @@ EMPTY = Page(
 
 def _ordered(column: pd.Series, name: str, given: list[str]) -> str:
     found = list(levels(column).index)
+    if len(found) > MAX_LEVELS:
+        raise DataError(f"'{name}' has {len(found):,} values, too many for categories. Choose Colr, for odds ratios.")
     if given:
         if is_quantity(column):
             raise OptionError(f"'{name}' holds numbers, which have their own order. Empty the list of levels.")
@@ -90,7 +92,7 @@ def _ordered(column: pd.Series, name: str, given: list[str]) -> str:
 
 
 def _chosen_formula(data: pd.DataFrame, settings: Settings) -> str:
-    name, event = settings["response"], settings.get("event")
+    name, event = str(settings["response"]), settings.get("event")
     response = added([name])
     if settings["family"] == "Polr":
         response = _ordered(data[name], name, settings["levels"])

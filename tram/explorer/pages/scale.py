@@ -78,7 +78,7 @@ SPREAD = ModelPage(
             "Predictors",
             [
                 shared.ticks("x", "Shift", _NUMERIC, ["rm", "lstat", "crim"]),
-                shared.ticks("scale", "Scale", _NUMERIC, ["lstat"]),
+                shared.ticks("scale", "Scale", _NUMERIC, ["rm"]),
             ],
         ),
     ],
@@ -96,7 +96,7 @@ def _crossing_calls(settings: Settings) -> dict[str, Call]:
 
 
 def _crossing_panels(scene: Scene) -> Iterator[Panel]:
-    group = scene.settings["group"]
+    group: str = scene.settings["group"]
     rows = scene.rows(**{group: list(levels(scene.data[group]))})
     yield _test(scene)
     for title, fit in _both(scene).items():

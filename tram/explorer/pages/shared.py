@@ -27,9 +27,9 @@ LINK = Choice(
     },
 )
 QUANTILE_HELP = (
-    "Each dot is one observed response. The bands run between the model's 0.1, 0.2, ..., 0.9 quantiles, so each should "
-    "hold about a tenth of the dots, everywhere along the axis. They show the spread of the response, and are not "
-    "confidence bands."
+    "Each dot is one observed response. The bands run between the model's 0.1, 0.2, ..., 0.9 quantiles: they show the "
+    "spread of the response, and are not confidence bands. Unless other terms are held at typical values, each band "
+    "should hold about a tenth of the dots, everywhere along the axis."
 )
 
 

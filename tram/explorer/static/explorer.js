@@ -96,6 +96,10 @@ document.addEventListener("submit", (event) => event.preventDefault());
 document.addEventListener("input", ({ target }) => target.closest("[data-input]") && sendSoon(350));
 document.addEventListener("change", ({ target }) => (target.closest("#upload") ? upload(target.form) : sendSoon(20)));
 
+// The way back to the user's table goes along to the other pages.
+const table = new URLSearchParams(location.search).get("data");
+for (const link of table ? all("nav a, .variants a, a.card") : []) link.href += "&" + new URLSearchParams({ data: table });
+
 Shiny.addCustomMessageHandler("sliders", ({ used }) => {
   for (const control of all(".strip:not(.pins) .control")) control.hidden = !used.includes(control.dataset.name);
 });

@@ -160,6 +160,13 @@ def test_cross_validation_is_reproducible_and_punishes_overfitting():
     assert table.equals(tram.compare(*fits, cv=5, rng=3))
 
 
+def test_folds_that_lose_a_level_or_a_value_say_so():
+    with pytest.warns(tram.ModelWarning, match="cannot estimate 'rare'"):
+        tram.compare(tram.Lm("y ~ rare", DATA.assign(rare=DATA.index == 3)), cv=3, rng=0)
+    with pytest.warns(tram.ModelWarning, match="no probability"):
+        assert tram.compare(tram.Colr("R(y, as.R.ordered=TRUE) ~ x", DATA), cv=3)["cv_logscore"].item() == np.inf
+
+
 def test_counts_compare_with_ordered_categories():
     fits = tram.Cotram("k ~ x", DATA).fit(), tram.Polr("ordered(k) ~ x", DATA).fit()
     assert_allclose(tram.compare(*fits)["llf"], [fit.llf for fit in fits])

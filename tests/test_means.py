@@ -109,6 +109,11 @@ def test_nonparametric_restricted_mean_is_kaplan_meiers_and_the_mean_is_unknown(
         assert not np.isfinite(res.predict(type="mean")).any()
 
 
+def test_levels_that_spell_numbers_have_a_mean():
+    wine = tram.datasets.load("wine")
+    assert_allclose(tram.Polr("rating ~ 1", wine).fit().predict(type="mean"), wine["rating"].astype(int).mean())
+
+
 def test_named_levels_have_no_mean():
     with pytest.raises(ValueError, match="not increasing numbers"):
         tram.Polr("g ~ x", DATA).fit().predict(type="mean")

@@ -139,6 +139,7 @@ def test_many_thresholds_give_the_binomial_standard_error():
     new = pd.DataFrame({"y": y})
     frame = res.get_prediction(new.head(3), type="distribution", q=[149, 749]).summary_frame()
     assert_allclose(frame["se"], np.tile(np.sqrt(np.array([0.09, 0.25]) / 1500), 3), rtol=1e-5)
+    assert not res.get_prediction(new.head(3), type="density", q=0.5).se.any()
     own = res.get_prediction(new, type="distribution").summary_frame()
     assert_allclose(own["se"], np.sqrt((y + 1) * (1499 - y) / 1500**3), rtol=1e-4)
     assert_allclose(res.get_prediction(new.head(1), type="mean").se, y.std() / np.sqrt(1500), rtol=1e-4)

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from tram.arrays import Array, Response, take
-from tram.errors import DataError, OptionError, warn
+from tram.errors import DataError, OptionError, listing, warn
 from tram.formula.frame import ModelFrame, NewRows
 from tram.formula.values import where
 from tram.model import TransformationModel
+from tram.prediction.moments import level_numbers
 from tram.prediction.original import Expression, read_expression
 from tram.prediction.scoring import log_likelihoods
 from tram.results import Results
@@ -79,8 +80,8 @@ def _on_original_scale(fit: Results, response: Response) -> Array:
     levels, finite = fit.spec.outcome.levels, np.isfinite(ends)
     if levels is None:
         ends[finite] = _expression(fit).inverse(ends[finite])
-    elif np.array(levels).dtype.kind in "biuf":
-        ends[finite] = np.array(levels, float)[ends[finite].astype(np.intp)]
+    elif (numbers := level_numbers(levels)) is not None:
+        ends[finite] = numbers[ends[finite].astype(np.intp)]
     if ends[2].min() > 0:  # for a positive response, an interval from zero is open below
         ends[:2][ends[:2] == 0] = -np.inf
     return ends
@@ -143,7 +144,7 @@ def _some_rows(frame: ModelFrame, rows: Array) -> ModelFrame:
 def _held_out(fit: Results, folds: Array) -> Array:
     """Each row's log-likelihood under the fit to the other folds. The basis is chosen anew from those."""
     model, frame = fit.model, fit.model.frame
-    found = np.empty(len(folds))
+    found, lost = np.empty(len(folds)), np.zeros(len(fit.params), bool)
     for fold in range(folds.max() + 1):
         held = np.flatnonzero(folds == fold)
         try:
@@ -153,9 +154,17 @@ def _held_out(fit: Results, folds: Array) -> Array:
             raise DataError(f"{_label(fit)} cannot be fitted without fold {fold + 1}. {error} Or raise cv.") from None
         rows = NewRows(frame.index[held], frame.covariates.take(held), np.ones(len(held), bool))
         given = frame.observed.response.take(held)
-        found[held] = log_likelihoods(refit.distribution_of(rows), refit.spec.outcome.intervals(given))
-        if refit.spec.outcome.kind == "nonparametric" and refit.spec.outcome.values is not None:
-            found[held[given.exact & ~np.isin(given.upper, refit.spec.outcome.values)]] = -np.inf
+        # A nonparametric baseline has only the values that it was fitted on.
+        outcome = (refit if fit.spec.outcome.kind == "nonparametric" else fit).spec.outcome
+        found[held] = log_likelihoods(refit.distribution_of(rows), outcome.intervals(given))
+        if outcome.kind == "nonparametric" and outcome.values is not None:
+            found[held[given.exact & ~np.isin(given.upper, outcome.values)]] = -np.inf
+        lost |= refit.spec.layout.aliased & ~fit.spec.layout.aliased
+    if lost.any():
+        warn(
+            f"In some folds of {_label(fit)}, the other rows cannot estimate {listing(fit.params.index[lost])}, "
+            "which is then taken as 0. Merge rare levels, or raise cv."
+        )
     if (impossible := found == -np.inf).any():
         warn(
             f"{_label(fit)} gives no probability to some held-out rows ({where(frame.index, impossible)}), so its "

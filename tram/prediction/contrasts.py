@@ -40,8 +40,9 @@ def rows_under(recipe: Recipe, settings: Any, data: pd.DataFrame, fitted: Covari
         changed = data.copy(deep=False)
         for name, values in settings.items():
             value, dtype = list(values)[side], data.dtypes.get(name)
-            keep_levels = isinstance(dtype, pd.CategoricalDtype) and value in dtype.categories
-            changed[name] = pd.Series(value, data.index).astype(dtype) if keep_levels else value
+            if isinstance(dtype, pd.CategoricalDtype) and value in dtype.categories:
+                value = pd.Categorical.from_codes(np.full(len(data), dtype.categories.get_loc(value)), dtype=dtype)
+            changed[name] = value
         rows = recipe.new_rows(recipe.scope(changed))
         if unnamed is not None:
             offset = unnamed if rows.covariates.offset is None else unnamed + rows.covariates.offset

@@ -4,7 +4,7 @@ Adding to all baseline coefficients shifts z, and multiplying them stretches it.
 baseline coefficients also gives those in the shift and the scale, and no prediction needs more.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -20,7 +20,7 @@ from tram.errors import LimitError
 from tram.prediction import moments
 from tram.prediction.distribution import OF_Z, ConditionalDistribution
 
-_DENSE = 1_000  # up to so many parameters, the covariance is formed
+_FEW = 300  # parameters, whose covariance costs nothing to form
 _CELLS = 1_000_000  # in a dense temporary
 
 
@@ -49,47 +49,55 @@ class Uncertainty:
     def _matrix(self) -> Array:
         return self.covariance.times(np.eye(self.size))
 
-    def _times(self, gradient: Any) -> Array:
-        return gradient @ self._matrix if self.size <= _DENSE else self.covariance.times(gradient.T.toarray()).T
-
-    def _parts(self, count: int) -> list[slice]:
-        if self.size > _DENSE and count * self.size > limits.PREDICTIONS:
+    def _products(self, gradient: Any) -> Iterator[tuple[slice, Array]]:
+        """``gradient`` times the covariance, some lines at a time."""
+        count = gradient.shape[0]
+        if self.size > limits.DENSE_PARAMETERS and count * self.size > limits.PREDICTIONS:
             raise LimitError(
-                f"Intervals for {count:,} distinct predictions from {self.size:,} parameters are above the limit of "
+                f"Intervals for so many distinct values, from {self.size:,} parameters, are above the limit of "
                 f"{limits.PREDICTIONS:,} terms. Ask for fewer rows or values, or use a smooth baseline."
             )
+        formed = self.size <= min(max(count, _FEW), limits.DENSE_PARAMETERS)
         step = max(_CELLS // self.size, 1)
-        return [slice(start, start + step) for start in range(0, count, step)]
+        for start in range(0, count, step):
+            part = gradient[start : start + step]
+            yield (
+                slice(start, start + step),
+                part @ self._matrix if formed else self.covariance.times(part.T.toarray()).T,
+            )
 
     def between(self, gradient: Any) -> Array:
         """The covariance matrix of a few predictions."""
-        return np.hstack([gradient @ self._times(gradient[at]).T for at in self._parts(gradient.shape[0])])
+        found = np.empty((gradient.shape[0],) * 2)
+        for at, product in self._products(gradient):
+            found[:, at] = gradient @ product.T
+        return found
 
     @np.errstate(all="ignore")
     def sd(self, gradient: Any) -> Array:
         """Infinite where there is no gradient."""
-        count = gradient.shape[0]
-        variance = np.zeros(count)
+        variance = np.zeros(gradient.shape[0])
         unknown = ~np.isfinite(gradient @ np.ones(self.size))
         gradient = sparse.csr_array(
             (np.nan_to_num(gradient.data, posinf=0, neginf=0), gradient.indices, gradient.indptr), gradient.shape
         )
-        if self.size > _DENSE and len(used := np.unique(gradient.indices)) <= min(count, _DENSE):
+        if self.size > _FEW and len(used := np.unique(gradient.indices)) <= min(len(variance), 1_000):
             # Many predictions at a few thresholds need only the covariance of those.
             block = self.between(sparse.eye_array(self.size, format="csr")[used])
-            return np.where(unknown, np.inf, _root(_line_products(gradient[:, used], gradient[:, used] @ block)))
-        for at in self._parts(count):
-            variance[at] = _line_products(gradient[at], self._times(gradient[at]))
-        return np.where(unknown, np.inf, _root(variance))
+            step = max(_CELLS // max(len(used), 1), 1)
+            gradient = gradient[:, used]
+            parts = (slice(start, start + step) for start in range(0, len(variance), step))
+            products: Iterator[tuple[slice, Array]] = ((at, gradient[at] @ block) for at in parts)
+        else:
+            products = self._products(gradient)
+        for at, product in products:
+            variance[at] = _line_products(gradient[at], product)
+        return np.where(unknown, np.inf, np.sqrt(np.maximum(variance, 0)))
 
 
 def _line_products(gradient: Any, dense: Array) -> Array:
     line = np.repeat(np.arange(len(dense)), np.diff(gradient.indptr))
     return np.bincount(line, gradient.data * dense[line, gradient.indices], len(dense))
-
-
-def _root(variance: Array) -> Array:
-    return np.sqrt(np.maximum(variance, 0))
 
 
 def scaled(gradient: Any, factors: Array) -> Any:

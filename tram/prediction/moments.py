@@ -1,11 +1,12 @@
 """Means, restricted means, variances and the CRPS, with a word where they do not exist or are not known."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from numbers import Real
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tram import limits
 from tram.arrays import Array
 from tram.errors import OptionError, listing, warn
 from tram.prediction.integrals import Area, Tail
@@ -17,15 +18,22 @@ _STEP = 0.04  # in z, between the locations from which many rows are interpolate
 _EXTRAPOLATED_SHARE = 0.1
 
 
+def level_numbers(levels: Sequence[object]) -> Array | None:
+    """The levels as numbers, if they are or spell increasing ones."""
+    try:
+        numbers = np.array(levels, float)
+    except (TypeError, ValueError):
+        return None
+    return numbers if np.isfinite(numbers).all() and (np.diff(numbers) > 0).all() else None
+
+
 def support_of(rows: "ConditionalDistribution") -> Array | None:
     """The numbers that a discrete baseline's values stand for."""
     outcome = rows.outcome
     if outcome.levels is None:
         return outcome.values if outcome.kind == "nonparametric" else None
-    if all(isinstance(level, Real) for level in outcome.levels):
-        numbers = np.array(outcome.levels, float)
-        if (np.diff(numbers) > 0).all():
-            return numbers
+    if (numbers := level_numbers(outcome.levels)) is not None:
+        return numbers
     raise OptionError(
         f"The levels of the response ({listing(outcome.levels)}) are not increasing numbers, so it has no mean or "
         "variance. Rename the categories to numbers, or predict type='quantile' or type='density'."
@@ -134,6 +142,12 @@ def crps(rows: "ConditionalDistribution", lower: Array, upper: Array) -> Array:
     outcome = rows.outcome
     support = outcome.values if outcome.kind in ("ordinal", "nonparametric") else None
     low, high = outcome.bounds if support is None else (support[0], support[-1])
+    if support is not None and len(rows) * len(support) > limits.PREDICTIONS:
+        warn(
+            f"The CRPS is NaN: {len(rows):,} rows by {len(support):,} values is above the limit of "
+            f"{limits.PREDICTIONS:,} terms. Score fewer rows at a time, or use a smooth baseline."
+        )
+        return np.full(len(rows), np.nan)
     # Where the last time is censored, a nonparametric baseline says nothing beyond it.
     end = rows.follow_up[1] if support is not None and high == np.inf and rows.follow_up else high
     total, cut = np.zeros(len(rows)), np.zeros(len(rows), bool)

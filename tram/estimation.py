@@ -1,13 +1,13 @@
 """From the solver's answer to an estimate: its covariance, and whether it can be trusted."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from tram.arrays import Array
 from tram.bases.discrete import DiscreteBasis
-from tram.engine.covariance import Covariance, meat
+from tram.engine.covariance import Covariance
 from tram.engine.existence import undetermined
 from tram.engine.newton import Solution
 from tram.errors import ConvergenceWarning, DataError, OptionError, choose, listing, warn
@@ -34,43 +34,36 @@ class Estimate:
     constrained: bool  # a constraint of the user's binds
 
 
+class Counts(NamedTuple):
+    nobs: int
+    total_weight: float
+    n_missing: int
+    n_censored: int
+
+
 def estimate(model: "TransformationModel", solution: Solution, cov_type: str | None) -> Estimate:
-    frame, problem = model.frame, model.problem
-    cov_type = choose(
-        "cov_type", cov_type or ("nonrobust" if frame.clusters is None else "cluster"), ["nonrobust", "HC0", "cluster"]
-    )
-    if cov_type == "cluster" and frame.clusters is None:
+    usual = "cluster" if model.clustered else "nonrobust"
+    cov_type = choose("cov_type", cov_type or usual, ["nonrobust", "HC0", "cluster"])
+    if cov_type == "cluster" and not model.clustered:
         raise OptionError("cov_type='cluster' needs clusters. Give them to the model: cluster='id'.")
-    n_clusters = int(frame.clusters.max()) + 1 if frame.clusters is not None and cov_type == "cluster" else None
-    if n_clusters == 1:
-        raise DataError("cluster has one value in all fitted rows, and a cluster-robust covariance needs several.")
     if not np.isfinite(solution.value):
         raise DataError(
             f"The likelihood of '{model.spec.response_name}' is zero at every starting value. "
             "Check the offset, fixed values and constraints for numbers far too large."
         )
-    covariance = problem.covariance(solution)
+    covariance = model.problem.covariance(solution)
     trouble = diagnose(model, solution, covariance)
     if trouble:
         warn(trouble, ConvergenceWarning)
+    n_clusters = None
     if cov_type != "nonrobust":
-        scores = problem.likelihood.scores(solution.params)  # type: ignore[attr-defined]
-        covariance = replace(covariance, meat=meat(scores, frame.clusters if n_clusters else None))
-    constrained = solution.binding.rows[:, model.spec.layout.n_baseline :].any()
-    return Estimate(
-        solution.params,
-        solution.value,
-        covariance,
-        cov_type,
-        trouble,
-        solution.iterations,
-        len(frame.index),
-        problem.total_weight,
-        frame.n_missing,
-        int(np.count_nonzero(~frame.observed.response.exact)),
-        n_clusters,
-        bool(constrained),
-    )
+        meat, n_clusters = model.meat(solution.params, cov_type == "cluster")
+        if n_clusters == 1:
+            raise DataError("cluster has one value in all fitted rows, and a cluster-robust covariance needs several.")
+        covariance = replace(covariance, meat=meat)
+    constrained = bool(solution.binding.rows[:, model.spec.layout.n_baseline :].any())
+    found = solution.params, solution.value, covariance, cov_type, trouble, solution.iterations
+    return Estimate(*found, *model.counts, n_clusters, constrained)
 
 
 def diagnose(model: "TransformationModel", solution: Solution, covariance: Covariance) -> str | None:
@@ -97,6 +90,11 @@ def diagnose(model: "TransformationModel", solution: Solution, covariance: Covar
                 "all rows of a group are censored or in an end category. Merge such levels, or remove the term."
             )
         return f"The data do not identify {names}: other values fit equally well. Remove one of these terms."
+    if not solution.converged and layout.scale.size and np.abs(solution.params).max() > 300:
+        return (
+            f"The estimates do not exist: the likelihood keeps rising as the scale terms {listing(spec.recipe.scale.names)} "
+            "shrink some rows' distributions to a point. Use more rows, or fewer scale terms."
+        )
     if not solution.converged:
         return (
             f"The fit did not converge in {solution.iterations} iterations, so its numbers cannot be trusted. "
@@ -105,14 +103,14 @@ def diagnose(model: "TransformationModel", solution: Solution, covariance: Covar
     if (
         isinstance(layout.basis, DiscreteBasis)
         and spec.outcome.kind == "ordinal"
-        and model.sample.covariates.cell is not None
+        and model.held_sample.covariates.cell is not None
     ):
         return _empty_end_category(model)
     return None
 
 
 def _empty_end_category(model: "TransformationModel") -> str | None:
-    response, cell, strata = model.sample.response, model.sample.covariates.cell, model.spec.recipe.strata
+    response, cell, strata = model.held_sample.response, model.held_sample.covariates.cell, model.spec.recipe.strata
     assert cell is not None and strata is not None
     lacking = (np.bincount(cell, response.lower == -np.inf) == 0) | (np.bincount(cell, response.upper == np.inf) == 0)
     if not lacking.any():

@@ -1,11 +1,12 @@
 """The model that all families share: it joins a formula and data to the engine."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
 from importlib import import_module
 from types import SimpleNamespace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 
@@ -15,18 +16,23 @@ from tram.baseline import Baseline, BasisOptions, choose_basis, choose_outcome
 from tram.bases.base import Basis
 from tram.bases.marginal import Marginal
 from tram.distributions import Distribution
+from tram.engine.covariance import meat
 from tram.engine.likelihood import Likelihood
-from tram.engine.newton import MAXITER
+from tram.engine.newton import MAXITER, watched
 from tram.engine.problem import Problem, marginal_start, pilot_likelihood
-from tram.errors import FormulaError, OptionError, SpellingError, flag
-from tram.estimation import estimate
-from tram.formula.frame import build_frame
+from tram.errors import DataError, FormulaError, OptionError, SpellingError, flag
+from tram.estimation import Counts, estimate
+from tram.formula.frame import ModelFrame, build_frame
 from tram.formula.scope import caller_names
+from tram.formula.tables import is_lazy
+from tram.progress import progress_bar
 from tram.results import Results
 from tram.results.report import description
 from tram.specification import Specification
 from tram.spelling import keywords, spelled, unknown_attribute, unknown_option
 from tram.summary import Summary
+
+_LONG_FIT = 5_000_000  # numbers in the design, from which a fit shows its progress
 
 
 class TransformationModel:
@@ -105,15 +111,19 @@ class TransformationModel:
         self.scale_shift = flag("scale_shift", scale_shift)
         self.basis_options = BasisOptions(basis, df, order, support, prob, bounds, add, log_first, extrapolate)
         env = caller_names() if env is None else env
-        self.frame = build_frame(
-            formula, data, env, weights=weights, offset=offset, cluster=cluster, subset=subset, missing=missing
+        rows = {"weights": weights, "offset": offset, "cluster": cluster, "subset": subset, "missing": missing}
+        self.clustered = cluster is not None
+        self.survey = (
+            import_module("tram.partitioned.survey").survey(formula, data, env, **rows) if is_lazy(data) else None
         )
-        if self.baseline.anchored and (self.frame.recipe.shift.names or self.frame.covariates.offset is not None):
+        # The rows in memory: all that are fitted, or the sketch of a Dask frame.
+        self.held_frame = frame = self.survey.frame if self.survey else build_frame(formula, data, env, **rows)
+        if self.baseline.anchored and (frame.recipe.shift.names or frame.covariates.offset is not None):
             raise FormulaError(
                 f"{type(self).__name__} takes no shift terms or offset. Put the variables among the strata: 'y | x ~ 1'."
             )
         self._specify()
-        assembly.report_aliasing(self.frame.recipe, self.spec.layout)
+        assembly.report_aliasing(frame.recipe, self.spec.layout)
 
     @classmethod
     def from_formula(cls, formula: str, data: Any, **options: Any) -> Self:
@@ -121,15 +131,16 @@ class TransformationModel:
         return cls(formula, data, **options)
 
     def _specify(self) -> None:
-        frame, options = self.frame, self.basis_options
+        frame, options = self.held_frame, self.basis_options
         recipe, observed = frame.recipe, frame.observed
         fixed = assembly.fixed_positions(self.fixed, recipe.coefficient_names)
         outcome = choose_outcome(self.baseline, options, observed, frame.index)
-        self.sample = sample = Sample(outcome.intervals(observed.response), frame.covariates, frame.weights)
+        self.held_sample = sample = Sample(outcome.intervals(observed.response), frame.covariates, frame.weights)
         assembly.check_rows(observed.name, sample, len(recipe.coefficient_names) - len(fixed))
         free_slope = self.baseline.slope is None or outcome.values is not None
         self.endless_strata = assembly.check_spread(recipe, observed.name, sample, free_slope)
-        self.marginal = Marginal.of(observed.response, frame.weights)
+        core = self.survey.core if self.survey else None
+        self.marginal = Marginal.of(observed.response, frame.weights, core)
         if outcome.discrete:
             last = float(sample.response.lower.max())
             self.marginal = replace(self.marginal, has_exact=False, last_lower=last)
@@ -161,20 +172,66 @@ class TransformationModel:
         """The model with some attributes replaced (``frame``, ``fixed``, ``constraints``), on the same basis."""
         twin = object.__new__(type(self))
         options = replace(self.basis_options, basis=changes.pop("basis", self.spec.layout.basis))
-        vars(twin).update(self.__getstate__(), basis_options=options, **changes)
+        frame = changes.pop("frame", self.held_frame)
+        vars(twin).update(self.__getstate__(), basis_options=options, held_frame=frame, **changes)
         twin._specify()
         return twin
 
     @cached_property
     def problem(self) -> Problem:
         """The likelihood and constraints, in the engine's coordinates."""
-        layout, sample = self.spec.layout, self.sample
+        layout, sample = self.spec.layout, self.held_sample
         offset = layout.shift.predictor(sample.covariates.shift[:, :1000], np.zeros(layout.shift.size))
         if sample.covariates.offset is not None:
             offset += sample.covariates.offset[:1000]
         start = marginal_start(layout, self.marginal, float(offset.mean()))
-        likelihood, pilot = Likelihood.of(layout, sample), pilot_likelihood(layout, sample, self.marginal)
-        return Problem(layout, likelihood, self._constraints, start, sample.total_weight, pilot)
+        if self.survey:
+            partitioned = import_module("tram.partitioned.likelihood").PartitionedLikelihood
+            likelihood = partitioned(self.survey.source, self.spec, self.counts.total_weight / self.counts.nobs)
+            pilot: Likelihood | None = Likelihood.of(layout, sample)
+        else:
+            likelihood, pilot = Likelihood.of(layout, sample), pilot_likelihood(layout, sample, self.marginal)
+        return Problem(layout, likelihood, self._constraints, start, self.counts.total_weight, pilot)
+
+    @property
+    def frame(self) -> ModelFrame:
+        """The fitted rows, as the formula read them."""
+        self._require_rows()
+        return self.held_frame
+
+    @property
+    def sample(self) -> Sample:
+        """The fitted rows, as the likelihood sees them."""
+        self._require_rows()
+        return self.held_sample
+
+    @property
+    def likelihood(self) -> Likelihood:
+        """The likelihood, for work that needs it row by row."""
+        self._require_rows()
+        return cast(Likelihood, self.problem.likelihood)
+
+    def _require_rows(self) -> None:
+        if self.survey:
+            raise DataError(
+                "This needs the fitted rows in memory, and they are in a Dask frame. "
+                "Pass a pandas frame as newdata, or fit on data.compute() or a sample of it."
+            )
+
+    @property
+    def counts(self) -> Counts:
+        if self.survey:
+            return self.survey.counts
+        n_censored = int(np.count_nonzero(~self.frame.observed.response.exact))
+        return Counts(len(self.sample), self.sample.total_weight, self.frame.n_missing, n_censored)
+
+    def meat(self, params: Array, clustered: bool) -> tuple[Any, int | None]:
+        """The middle of the sandwich covariance, and the number of clusters."""
+        if self.survey:
+            return cast(Any, self.problem.likelihood).meat(params, clustered)
+        clusters = self.frame.clusters if clustered else None
+        n_clusters = None if clusters is None else int(clusters.max()) + 1
+        return None if n_clusters == 1 else meat(self.likelihood.scores(params), clusters), n_clusters
 
     @spelled
     def fit(self, *, cov_type: str | None = None, start_params: Any = None, maxiter: int = MAXITER) -> Results:
@@ -194,7 +251,11 @@ class TransformationModel:
         start = None if start_params is None else self._start(start_params)
         if self.frailty is not None:
             return import_module("tram.extensions.frailty").fit(self, start, maxiter, cov_type)
-        solution = self.problem.solve(start, maxiter)
+        with ExitStack() as watching:
+            if self.survey or self.held_frame.covariates.shift.size > _LONG_FIT:
+                bar = watching.enter_context(progress_bar(description="Newton steps"))
+                watching.enter_context(watched(lambda _: bar.update()))
+            solution = self.problem.solve(start, maxiter)
         return self.results_class(self.spec, estimate(self, solution, cov_type), self, solution)
 
     def _start(self, given: Any) -> Array:
@@ -239,10 +300,10 @@ class TransformationModel:
         raise unknown_attribute(self, name)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.formula!r}, {len(self.frame.index):,} rows), not yet fitted"
+        return f"{type(self).__name__}({self.formula!r}, {self.counts.nobs:,} rows), not yet fitted"
 
     def _repr_html_(self) -> str:
-        figures = [("Observations:", f"{len(self.frame.index):,}"), ("Fitted:", "not yet")]
+        figures = [("Observations:", f"{self.counts.nobs:,}"), ("Fitted:", "not yet")]
         return Summary(f"{self.spec.family}: {self.spec.title}", description(self.spec), figures, [], []).as_html()
 
 

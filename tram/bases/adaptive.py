@@ -37,7 +37,10 @@ def adaptive_spline(
     """A spline with at most ``size`` coefficients: ties merge knots."""
     values = marginal.values
     start, end = 0.0 if anchored else values[0], values[-1]
-    if not marginal.has_exact and start < marginal.last_lower < end:
+    if marginal.has_exact:
+        # Rows censored after the last event would otherwise leave that event a spike of its own.
+        end = marginal.extent[1]
+    elif start < marginal.last_lower < end:
         # No row lies surely above this, so h would be free to rise without limit there.
         end = marginal.last_lower
     if not end > start:

@@ -22,7 +22,9 @@ class Marginal:
     has_exact: bool
 
     @classmethod
-    def of(cls, response: Response, weights: Array | None) -> "Marginal":
+    def of(cls, response: Response, weights: Array | None, rows: Array | slice | None = None) -> "Marginal":
+        if rows is not None:
+            response, weights = response.take(rows), None if weights is None else weights[rows]
         lower, upper = response.lower, response.upper
         event = upper < np.inf
         complete = event.all()

@@ -38,7 +38,9 @@ class Arrow:
         return cls(np.ones((1, n_banded)), np.zeros((n_banded, n_dense)), np.eye(n_dense))
 
     def __add__(self, other: "Arrow") -> "Arrow":
-        return Arrow(self.band + other.band, self.border + other.border, self.corner + other.corner)
+        depth = max(len(self.band), len(other.band))
+        band = sum(np.pad(each.band, ((0, depth - len(each.band)), (0, 0))) for each in (self, other))
+        return Arrow(np.asarray(band), self.border + other.border, self.corner + other.corner)
 
     @property
     def diagonal(self) -> Array:

@@ -50,10 +50,15 @@ class Covariance:
         return (product + product.T) / 2
 
 
+def cluster_totals(scores: Any, clusters: Array) -> Any:
+    """The rows' scores summed within clusters, which are numbered from 0."""
+    n_rows = len(clusters)
+    return sparse.csc_array((np.ones(n_rows), clusters, np.arange(n_rows + 1))) @ scores
+
+
 def meat(scores: Any, clusters: Array | None = None) -> Any:
     """The sum of the outer products of the rows' scores, or of the clusters' with the factor g / (g - 1)."""
     if clusters is None:
         return scores.T @ scores
-    n_rows, n_clusters = len(clusters), int(clusters.max()) + 1
-    totals = sparse.csc_array((np.ones(n_rows), clusters, np.arange(n_rows + 1)), shape=(n_clusters, n_rows)) @ scores
-    return totals.T @ totals * (n_clusters / (n_clusters - 1))
+    totals = cluster_totals(scores, clusters)
+    return totals.T @ totals * (totals.shape[0] / (totals.shape[0] - 1))

@@ -21,7 +21,7 @@ _observer: ContextVar[Callable[[float], None] | None] = ContextVar("observer", d
 
 
 @contextmanager
-def observed(observer: Callable[[float], None]) -> Iterator[None]:
+def watched(observer: Callable[[float], None]) -> Iterator[None]:
     """Within this block, tell ``observer`` the log-likelihood at every iteration."""
     token = _observer.set(observer)
     try:

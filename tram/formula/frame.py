@@ -64,12 +64,16 @@ class Recipe:
     def designs(self) -> list[Design]:
         return [self.shift, self.scale, *([self.strata.design] if self.strata else [])]
 
+    @property
+    def nodes(self) -> list[Node]:
+        """Every variable but the response."""
+        return [*(variable.node for design in self.designs for variable in design.variables), *self.offsets]
+
     def scope(self, newdata: Any) -> Scope:
         return Scope(as_frame(newdata, "newdata"), self.captured, self.memory)
 
     def new_rows(self, scope: Scope) -> NewRows:
-        nodes = [variable.node for design in self.designs for variable in design.variables]
-        values, missing = evaluate(scope, [*nodes, *self.offsets])
+        values, missing = evaluate(scope, self.nodes)
         complete = ~np.any(list(missing.values()), axis=0) if missing else np.ones(len(scope.index), bool)
         covariates = self.covariates(values, scope.index, complete)
         if missing:
@@ -155,7 +159,11 @@ def expand_parts(
     parts: Parts, columns: Iterable[str], reserved: Iterable[Any]
 ) -> tuple[Expansion, Expansion, Expansion]:
     """The strata, shift and scale terms. ``.`` leaves out the response, the other side and the ``reserved`` columns."""
-    taken = {*parts.response.names(), *(name for name in reserved if isinstance(name, str))}
+    columns = list(columns)
+    taken = {
+        *Scope(pd.DataFrame(columns=columns), {}).columns_in(parts.response),
+        *(name for name in reserved if isinstance(name, str)),
+    }
     columns = [name for name in columns if name not in taken]
     in_shift = set(parts.shift.names())
     strata = expand(parts.strata, [name for name in columns if name not in in_shift])
@@ -188,6 +196,7 @@ def build_frame(
     cluster: Any = None,
     subset: Any = None,
     missing: str = "drop",
+    scope_class: type[Scope] = Scope,
 ) -> ModelFrame:
     choose("missing", missing, ["drop", "raise"])
     parts = split(formula)
@@ -231,7 +240,7 @@ def build_frame(
             raise DataError(f"No rows are left to fit, because of {cause}.")
         used = None if keep.all() else np.flatnonzero(keep)
         kept = {name: (values.codes if name == "cluster" else values)[keep] for name, values in given.items()}
-        scope = Scope(data, env, None, used, kept.get("weights"))
+        scope = scope_class(data, env, None, used, kept.get("weights"))
         observed = read_response(parts.response, scope)
         values, gaps = evaluate(scope, nodes)
         if observed.missing.any():
@@ -281,10 +290,11 @@ def build_frame(
 def _check_removed(parts: Parts, data: pd.DataFrame, env: Mapping[str, Any]) -> None:
     """A misspelt name after a minus would leave the column in the model without a word."""
     for part in filter(None, (parts.strata, parts.shift, parts.scale)):
-        removed = [arg for sign, arg in zip(part.value, part.args) if sign == "-"] if part.kind == "sum" else []
-        for node in removed:
+        sums = [node for node in part.walk() if node.kind == "sum"]
+        removed = [arg for node in sums for sign, arg in zip(node.value, node.args) if sign == "-"]
+        for node in (each for arg in removed for each in arg.walk()):
             if node.kind == "name" and node.text != "." and node.value not in data.columns:
-                Scope(data, env).variable(node)
+                Scope(data, env).value(node)
 
 
 def _check_names(recipe: Recipe) -> None:
@@ -294,6 +304,4 @@ def _check_names(recipe: Recipe) -> None:
     for design in (recipe.shift, recipe.scale):
         for variable in design.variables:
             if variable.levels is not None and len(variable.levels) == 1:
-                warn(
-                    f"'{variable.node.label}' has only the level '{variable.levels[0]}' in the fitted rows, so it has no effect."
-                )
+                warn(f"'{variable.node.label}' has only the level '{variable.levels[0]}' here, so it has no effect.")

@@ -16,6 +16,11 @@ def as_frame(data: Any, argument: str = "data") -> pd.DataFrame:
     return data if data.columns.inferred_type == "string" else data.rename(columns=str)
 
 
+def is_lazy(data: Any) -> bool:
+    """Whether ``data`` is a Dask frame."""
+    return hasattr(data, "map_partitions") and hasattr(data, "columns")
+
+
 def _library(thing: Any) -> str:
     return type(thing).__module__.partition(".")[0]
 
@@ -31,7 +36,9 @@ def _convert(data: Any, argument: str) -> pd.DataFrame:
         return frame
     if isinstance(data, np.ndarray) and data.dtype.names:
         return pd.DataFrame(data)
-    lazy = " Call collect() on it first." if hasattr(data, "collect") else ""
+    lazy = (
+        " Call collect() on it first." if hasattr(data, "collect") else " Call compute() on it first." * is_lazy(data)
+    )
     raise DataError(
         f"{argument} must be a data frame, an Arrow table or a dict of columns, not {type(data).__name__}.{lazy}"
     )

@@ -48,6 +48,14 @@ class Comparable(Protocol):
 
 
 def require_same_data(first: "TransformationModel", second: "TransformationModel") -> None:
+    if first.survey or second.survey:
+        prints = [model.survey.fingerprint for model in (first, second) if model.survey]
+        if len(prints) < 2 or prints[0].shape != prints[1].shape or not np.allclose(*prints, rtol=1e-12):
+            raise DataError(
+                "The models were fitted on different rows, responses or weights, or on other partitions of them. "
+                "Fit both on the same Dask frame, without the rows that have missing values in either."
+            )
+        return
     one, two = first.frame, second.frame
     if not one.index.equals(two.index):
         raise DataError(
@@ -68,6 +76,24 @@ def _same(one: Array | None, two: Array | None) -> bool:
     return one is two or (one is not None and two is not None and np.array_equal(one, two))
 
 
+def shared_covariates(first: "TransformationModel", second: "TransformationModel") -> tuple[Covariates, Covariates]:
+    """Each model's covariates on the same rows: all, or for a Dask frame those that both hold in memory."""
+    frames = first.held_frame, second.held_frame
+    if not (first.survey and second.survey):
+        return frames[0].covariates, frames[1].covariates
+    ids = [
+        survey.sketch.ids if frame.rows is None else survey.sketch.ids[frame.rows]
+        for survey, frame in zip((first.survey, second.survey), frames)
+    ]
+    _, one, two = np.intersect1d(*ids, assume_unique=True, return_indices=True)
+    return frames[0].covariates.take(one), frames[1].covariates.take(two)
+
+
+def _rank(covariates: Covariates) -> int:
+    columns = np.vstack([strata_columns(covariates), covariates.shift, covariates.scale])
+    return int(np.linalg.matrix_rank(columns / np.maximum(np.abs(columns).max(axis=1, keepdims=True), 1e-300)))
+
+
 def why_not_nested(small: "TransformationModel", large: "TransformationModel") -> str | None:
     """Nesting is judged by what the columns span, whatever they are called. Frailty is left to the caller."""
     inner, outer = small.spec.layout, large.spec.layout
@@ -75,14 +101,22 @@ def why_not_nested(small: "TransformationModel", large: "TransformationModel") -
         return "their distributions differ"
     if not outer.basis.spans(inner.basis):
         return f"the larger model's baseline ({outer.basis.description}) does not contain the other's"
-    one, two = small.frame.covariates, large.frame.covariates
+    one, two = shared_covariates(small, large)
+    if small.survey and _rank(one) < _rank(small.held_frame.covariates):
+        return "it has rare values that the other's terms do not pick out"
     has_level = outer.strata.constant is not None
     if not _strata_nest(one, two, has_level):
         return "the strata of one are not within those of the other"
     if _constraints(small) != _constraints(large):
         return "their constraints differ"
-    (shift, offset), (other_shift, other_offset) = predictor_parts(small, "shift"), predictor_parts(large, "shift")
-    (scale, base), (other_scale, other_base) = predictor_parts(small, "scale"), predictor_parts(large, "scale")
+    (shift, offset), (other_shift, other_offset) = (
+        predictor_parts(small, "shift", one),
+        predictor_parts(large, "shift", two),
+    )
+    (scale, base), (other_scale, other_base) = (
+        predictor_parts(small, "scale", one),
+        predictor_parts(large, "scale", two),
+    )
     free_slope, shifted = not outer.basis.fixed[1].any(), bool(len(shift) or offset.any())
     scaled_shift = inner.has_scale and inner.scale_shift and shifted
     # If the strata can take over the scale, the larger model does without its own.
@@ -106,9 +140,9 @@ def _constraints(model: "TransformationModel") -> set[str]:
     return {"".join(text.split()) for text in given}
 
 
-def predictor_parts(model: "TransformationModel", part: str) -> tuple[Array, Array]:
+def predictor_parts(model: "TransformationModel", part: str, rows: Covariates | None = None) -> tuple[Array, Array]:
     """Of the shift or the scale: columns that span what is estimated, and the signed part that is fixed."""
-    layout, covariates = model.spec.layout, model.frame.covariates
+    layout, covariates = model.spec.layout, model.frame.covariates if rows is None else rows
     coordinates, design = getattr(layout, part), getattr(covariates, part)
     offset = coordinates.base @ design
     if part == "shift":

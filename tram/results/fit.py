@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from tram.engine.newton import Solution
 from tram.errors import DataError, LimitError, OptionError, listing, warn
 from tram.estimation import Estimate
 from tram.formula.frame import NewRows
+from tram.formula.tables import is_lazy
 from tram.formula.values import where
 from tram.inference.wald import WaldInference, chi2_sf
 from tram.prediction.distribution import ConditionalDistribution
@@ -166,6 +168,12 @@ class Fit(WaldInference):
         """The unweighted log-likelihood of new rows; without them, ``llf``. Incomplete rows are left out."""
         if newdata is None:
             return self.llf
+        if is_lazy(newdata):
+            light = Fit(self.spec, self.estimate)
+            lazy = import_module("tram.partitioned.predictions")
+            return float(
+                lazy.lazily(lambda part: pd.Series([light.loglike(part)]), newdata).sum(skipna=False).compute()
+            )
         sample, rows = self.spec.new_sample(newdata)
         if not rows.complete.all():
             warn(f"The log-likelihood leaves out incomplete rows ({where(rows.index, ~rows.complete)}).")

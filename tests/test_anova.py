@@ -161,3 +161,13 @@ def test_terms_and_profiles_of_a_frailty_model_let_the_frailty_adjust(data):
     assert_allclose(tram.anova(full).statistic["x4"], 2 * (full.llf - frail("x8").llf), atol=1e-5)
     lost = [full.llf - frail("x4 + x8", fixed={"x8": end}).llf for end in full.conf_int(method="profile").loc["x8"]]
     assert_allclose(lost, stats.chi2.isf(0.05, 1) / 2, atol=1e-4)
+
+
+@pytest.mark.parametrize("cluster", [None, "id"])
+def test_fits_of_a_dask_frame_compare_as_in_memory(data, cluster):
+    lazy = pytest.importorskip("dask.dataframe").from_pandas(data, 2)
+    formulas = ["y ~ x1", "y ~ x1 + site", "y | site ~ x1"]
+    tables = [tram.anova(*(Lm(formula, rows, cluster=cluster) for formula in formulas)) for rows in (data, lazy)]
+    assert_allclose(*tables, rtol=1e-5)
+    with pytest.raises(ValueError, match="different rows"):
+        tram.anova(Lm("y ~ x1", lazy), Lm("y ~ x1 + x2", lazy, subset="x3 > -1"))

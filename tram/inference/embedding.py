@@ -11,7 +11,7 @@ from tram.engine.constraints import Linear
 from tram.engine.newton import Solution
 from tram.errors import LimitError, OptionError
 from tram.inference.hypotheses import quadratic_form
-from tram.inference.nesting import predictor_parts, strata_columns
+from tram.inference.nesting import predictor_parts, shared_covariates, strata_columns
 from tram.inference.spans import regress, unexplained
 
 if TYPE_CHECKING:
@@ -20,13 +20,14 @@ if TYPE_CHECKING:
 
 def climbed_from(small: "Fit", large: "Fit") -> Solution:
     """The larger model's maximum nearest to the smaller one's fit."""
-    layout, covariates, problem = large.spec.layout, large.model.frame.covariates, large.model.problem
-    location, stretch = small.spec.layout.predictors(small.estimate.params, small.model.frame.covariates)
-    columns, base = predictor_parts(large.model, "scale")
+    layout, problem = large.spec.layout, large.model.problem
+    inner_rows, covariates = shared_covariates(small.model, large.model)
+    location, stretch = small.spec.layout.predictors(small.estimate.params, inner_rows)
+    columns, base = predictor_parts(large.model, "scale", covariates)
     scale = regress((2 * np.log(stretch) - base)[None], columns, covariates)[0][0]
     if layout.scale_shift:
         location = location / np.exp(layout.scale.predictor(covariates.scale, scale) / 2)
-    columns, offset = predictor_parts(large.model, "shift")
+    columns, offset = predictor_parts(large.model, "shift", covariates)
     shift = layout.sign * regress((location - offset)[None], columns, covariates)[0][0]
     # With the coefficients in place, the baseline has one maximum.
     held = Linear(np.eye(large.df_model, layout.size, layout.n_baseline), np.concatenate([shift, scale]))
@@ -61,11 +62,13 @@ def wald_statistic(small: "Fit", large: "Fit") -> float:
 
 def _restrictions_of(small: "Fit", large: "Fit", part: str, values: Array, jacobian: Array) -> tuple[Array, Array]:
     """The gradients and values of what the larger predictor has beyond the smaller one's span."""
-    layout, covariates = large.spec.layout, large.model.frame.covariates
+    layout, (inner_rows, covariates) = large.spec.layout, shared_covariates(small.model, large.model)
     design, coordinates = getattr(covariates, part), getattr(layout, part)
     estimated, sign = coordinates.matrix.any(axis=1), layout.sign if part == "shift" else 1
-    (space, fixed), own = predictor_parts(small.model, part), predictor_parts(large.model, part)[1]
+    space, fixed = predictor_parts(small.model, part, inner_rows)
+    own = predictor_parts(large.model, part, covariates)[1]
     spread = design[estimated].std(axis=1)[:, None]
+    spread[spread == 0] = 1
     columns = np.vstack([sign * design[estimated] / spread, own - fixed])
     left = unexplained(columns, space, covariates if part == "shift" else None) / np.sqrt(len(covariates))
     return _independent(left[:-1].T, left[-1], values[estimated] * spread[:, 0], jacobian[estimated] * spread)
@@ -79,13 +82,12 @@ def _restrictions_of_baseline(small: "Fit", large: "Fit") -> tuple[Array, Array]
             f"With clusters, anova compares baselines of at most {limits.DENSE_PARAMETERS // 5:,} parameters."
         )
     parts = []
-    for fit in (large, small):
-        layout, covariates = fit.spec.layout, fit.model.frame.covariates
+    for layout, covariates in zip((outer, inner), shared_covariates(large.model, small.model)):
         strata = strata_columns(covariates)
         strata = strata if covariates.varying is None else layout.strata.matrix.T @ strata
         offset = layout.predictors(np.zeros(layout.size), covariates)[0]
         parts += [strata, layout.shift.columns(covariates.shift, layout.sign), offset[None]]
-    root = np.linalg.qr(np.vstack(parts).T, mode="r") / np.sqrt(large.nobs)
+    root = np.linalg.qr(np.vstack(parts).T, mode="r") / np.sqrt(len(covariates))
     pieces = np.split(root, np.cumsum([len(part) for part in parts])[:-1], axis=1)
     sites = outer.basis.sites
     grid = sites if large.spec.outcome.kind in ("ordinal", "nonparametric") else _refined(sites)

@@ -50,7 +50,7 @@ class Comparable(Protocol):
 def require_same_data(first: "TransformationModel", second: "TransformationModel") -> None:
     if first.survey or second.survey:
         prints = [model.survey.fingerprint for model in (first, second) if model.survey]
-        if len(prints) < 2 or prints[0].shape != prints[1].shape or not np.allclose(*prints, rtol=1e-12):
+        if len(prints) < 2 or prints[0].shape != prints[1].shape or not np.allclose(prints[0], prints[1], rtol=1e-12):
             raise DataError(
                 "The models were fitted on different rows, responses or weights, or on other partitions of them. "
                 "Fit both on the same Dask frame, without the rows that have missing values in either."
@@ -81,11 +81,7 @@ def shared_covariates(first: "TransformationModel", second: "TransformationModel
     frames = first.held_frame, second.held_frame
     if not (first.survey and second.survey):
         return frames[0].covariates, frames[1].covariates
-    ids = [
-        survey.sketch.ids if frame.rows is None else survey.sketch.ids[frame.rows]
-        for survey, frame in zip((first.survey, second.survey), frames)
-    ]
-    _, one, two = np.intersect1d(*ids, assume_unique=True, return_indices=True)
+    _, one, two = np.intersect1d(first.survey.fitted_ids, second.survey.fitted_ids, return_indices=True)
     return frames[0].covariates.take(one), frames[1].covariates.take(two)
 
 

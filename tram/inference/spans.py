@@ -38,5 +38,5 @@ def _centered(matrix: Array, cell: Array | None, weights: Array | None) -> Array
     weights = np.ones(matrix.shape[1]) if weights is None else weights
     if cell is None:
         return matrix - (matrix @ weights / weights.sum())[:, None]
-    sizes = np.bincount(cell, weights)
+    sizes = np.maximum(np.bincount(cell, weights), 1e-300)
     return np.array([row - (np.bincount(cell, row * weights) / sizes)[cell] for row in matrix]).reshape(matrix.shape)

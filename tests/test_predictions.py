@@ -92,6 +92,12 @@ def test_simulated_values_follow_the_distribution(case):
     assert_allclose((draws <= 2).mean(axis=1), res.predict(NEW, type="distribution", q=2)[2], atol=0.012)
 
 
+def test_predicting_leaves_numpys_error_state_alone():
+    before = np.geterr()
+    fitted(*CONTINUOUS[0]).get_prediction(NEW, type="density", q=2).summary_frame()
+    assert np.geterr() == before
+
+
 def test_ordinal_predictions_speak_in_levels():
     res = fitted("Polr", "grade ~ x")
     assert_allclose(res.predict(NEW, type="density", q=["low", "mid", "high"]).sum(axis=1), 1)

@@ -147,7 +147,11 @@ class ConditionalDistribution:
     def evaluate(self, type: str, y: Array) -> Array:
         """One of R's prediction types, such as ``"loghazard"``, at the encoded ``y``."""
         if type in ("density", "hazard", "odds"):
-            return np.exp(self.evaluate(f"log{type}", y))
+            return np.exp(self._evaluate(f"log{type}", y))
+        return self._evaluate(type, y)
+
+    def _evaluate(self, type: str, y: Array) -> Array:
+        # Apart from ``evaluate``, since before numpy 2 an errstate decorator does not survive recursion.
         link = self.link
         z, slope = self.transform(y)
         if type not in ("logdensity", "loghazard"):

@@ -172,7 +172,9 @@ def test_copies_within_a_cluster_add_nothing_to_robust_tests(data):
     copies = pd.concat([data.assign(row=data.index)] * 3, ignore_index=True)
     clustered = tram.Lm("y ~ x1 + x2", copies, cluster="row").fit()
     plain = tram.Lm("y ~ x1 + x2", data).fit(cov_type="HC0")
-    assert_allclose(clustered.robust_score_test("x2").conf_int, plain.robust_score_test("x2").conf_int, atol=1e-5)
+    # Clusters take the spread about zero, and rows about their mean.
+    z = plain.robust_score_test("x2").statistic
+    assert_allclose(clustered.robust_score_test("x2").statistic, z * np.sqrt(250 / (249 + z**2)), rtol=1e-5)
     assert_allclose(
         clustered.proportionality_test().statistic, plain.proportionality_test().statistic * 249 / 250, 1e-4
     )

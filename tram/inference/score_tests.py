@@ -138,14 +138,14 @@ def robust_score_test(fit: "Fit", hypothesis: Hypothesis, learner: Any) -> Score
     if clusters is None and weights.sum() < 2:
         raise OptionError("robust_score_test() reads weights as frequencies, and they sum to under 2. Scale them up.")
 
+    @np.errstate(all="ignore")
     def statistic(solution: Solution) -> float:
-        products, counts = left * _residuals(path, solution), weights
+        products = left * _residuals(path, solution)
+        total, n = weights @ products, weights.sum()
         if clusters is not None:
-            products = np.bincount(clusters, weights * products)
-            counts = np.ones(len(products))
-        total, n = counts @ products, counts.sum()
-        with np.errstate(all="ignore"):
-            return float(total / np.sqrt(n / (n - 1) * counts @ (products - total / n) ** 2))
+            # The spread about zero, the mean under the hypothesis, holds the level better with few clusters.
+            return float(total / np.linalg.norm(np.bincount(clusters, weights * products)))
+        return float(total / np.sqrt(n / (n - 1) * weights @ (products - total / n) ** 2))
 
     method = "Doubly robust score test" + ", by clusters" * (clusters is not None)
     observed = statistic(path.null(hypothesis.nullvalue))

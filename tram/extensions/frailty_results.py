@@ -178,6 +178,11 @@ class FrailtyResults(Results):
             notes.append("alpha is not identified, and is held at 1.")
         elif not self._frailty.strength:
             notes.append(BOUNDARY)
+        elif self._strength_se > 0.25 and self.df_model and self.cov_type != "cluster":
+            notes.append(
+                "The data determine the frailty only weakly, so these intervals can be too short. "
+                "Prefer conf_int(method='profile')."
+            )
         return replace(plain, blocks=[*plain.blocks, table], notes=notes)
 
     @property

@@ -73,7 +73,7 @@ def test_distributions_agree_with_scipy(name):
         assert_allclose([ours.ppf(p), ours.isf(p)], [theirs.ppf(p), theirs.isf(p)], rtol=1e-10, atol=1e-15)
 
 
-@pytest.mark.parametrize("distribution, basis, part", itertools.product(DISTRIBUTIONS, BASES, PARTS))
+@pytest.mark.parametrize("distribution, basis, part", list(itertools.product(DISTRIBUTIONS, BASES, PARTS)))
 def test_gradient_and_information_are_the_likelihoods_derivatives(mixed, distribution, basis, part):
     (response, options), (terms, more) = BASES[basis], PARTS[part]
     model = tram.Tram(f"{response} {terms}", mixed, distribution=distribution, **options, **more)

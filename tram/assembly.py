@@ -60,9 +60,7 @@ def make_layout(
     n_shift, has_scale = len(covariates.shift), len(covariates.scale) > 0
     scale_shift = scale_shift and has_scale
     # Centre only where the baseline can absorb it, so that the model stays the same.
-    center_shift = (
-        strata.constant is not None and (scale_shift or not has_scale) and not getattr(basis, "anchored", False)
-    )
+    center_shift = strata.constant is not None and (scale_shift or not has_scale) and not basis.anchored
     pinned = covariates.offset is not None or constrained or any(value for at, value in fixed.items() if at < n_shift)
     center_scale = not basis.fixed[1].any() and not (scale_shift and pinned)
     in_shift = {at: value for at, value in fixed.items() if at < n_shift}
@@ -122,7 +120,8 @@ def check_spread(recipe: Recipe, name: str, sample: Sample, free_slope: bool) ->
     endless = ((lower < upper) & ~exact) if free_slope else np.isinf(lower) | np.isinf(upper)
     if (lower.max() < upper.min() and endless.all()) or (lower.max() == upper.min() and unbounded.any()):
         raise DataError(
-            f"The response '{name}' is constant, or censored so that one value suits all rows. Check the column and the subset."
+            f"The response '{name}' is constant, or censored so that one value suits all rows. "
+            "Check the column and the subset."
         )
     if unbounded.any():
         raise DataError(

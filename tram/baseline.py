@@ -1,4 +1,4 @@
-"""Choosing the baseline: from a family's declaration, the user's options and the response, to an outcome and a basis."""
+"""Choosing the outcome and the basis, from a family's declaration, the user's options and the response."""
 
 import re
 from dataclasses import dataclass
@@ -63,9 +63,9 @@ class BasisOptions:
             raise OptionError("df= belongs to basis='spline'. Set the Bernstein polynomial's size with order=.")
         for name, least in (("order", 1), ("df", 2)):
             value = getattr(self, name)
-            if value is not None and (not isinstance(value, Real) or not value >= least or value % 1):  # type: ignore[operator]
+            if value is not None and (not isinstance(value, Real) or float(value) < least or float(value) % 1):
                 raise OptionError(f"{name} must be a whole number, at least {least}, not {value!r}.")
-            if value is not None and value > limits.ORDER:
+            if value is not None and float(value) > limits.ORDER:
                 raise LimitError(f"{name} = {value} is above the limit of {limits.ORDER}; 5 to 20 is usual.")
         for name in ("support", "bounds"):
             if getattr(self, name) is not None:
@@ -155,8 +155,8 @@ def _ordinal_outcome(baseline: Baseline, observed: Observed) -> Outcome:
     assert factor is not None
     if baseline.transformation != "discrete" and not observed.as_ordered:
         raise DataError(
-            f"The response '{name}' holds text or categories ({listing(factor.labels, 3)}), and this model needs numbers. "
-            "Convert it with pandas.to_numeric, or use Polr for ordered categories."
+            f"The response '{name}' holds text or categories ({listing(factor.labels, 3)}), and this model needs "
+            "numbers. Convert it with pandas.to_numeric, or use Polr for ordered categories."
         )
     if len(factor.levels) > 2 and not factor.ordered:
         raise DataError(

@@ -78,22 +78,22 @@ def diagnose(model: "TransformationModel", solution: Solution, covariance: Covar
     theta = layout.split(solution.params)[0]
     if not solution.converged and np.abs(theta).max() > 1e6 and model.marginal.has_exact:
         return (
-            f"The estimates do not exist: the terms {listing(spec.recipe.term_columns)} reproduce '{name}' exactly in all "
-            "or some rows. Remove a term that is computed from the response, or use more rows."
+            f"The estimates do not exist: the terms {listing(spec.recipe.term_columns)} reproduce '{name}' exactly "
+            "in all or some rows. Remove a term that is computed from the response, or use more rows."
         )
     found = undetermined(layout, solution.params, covariance, model.problem.likelihood.mean_weight, solution.converged)
     if found is not None:
         names = listing(np.array(spec.recipe.coefficient_names)[found.coefficients])
         if found.infinite:
             return (
-                f"The estimate of {names} does not exist (separation): the likelihood keeps rising as it grows, as when "
-                "all rows of a group are censored or in an end category. Merge such levels, or remove the term."
+                f"The estimate of {names} does not exist (separation): the likelihood keeps rising as it grows, "
+                "as when all rows of a group are censored or in an end category. Merge such levels, or remove the term."
             )
         return f"The data do not identify {names}: other values fit equally well. Remove one of these terms."
     if not solution.converged and layout.scale.size and np.abs(solution.params).max() > 300:
         return (
-            f"The estimates do not exist: the likelihood keeps rising as the scale terms {listing(spec.recipe.scale.names)} "
-            "shrink some rows' distributions to a point. Use more rows, or fewer scale terms."
+            f"The estimates do not exist: the likelihood keeps rising as {listing(spec.recipe.scale.names)} shrink "
+            "the scale of some rows to nothing. Use more rows, or fewer scale terms."
         )
     if not solution.converged:
         return (
@@ -116,6 +116,6 @@ def _empty_end_category(model: "TransformationModel") -> str | None:
     if not lacking.any():
         return None
     return (
-        f"A threshold does not exist in the stratum {listing(np.array(strata.cell_names())[lacking])}, which has no row in "
-        f"an end category of '{model.spec.response_name}'. The coefficients hold. Merge categories or strata."
+        f"A threshold does not exist in the stratum {listing(np.array(strata.cell_names())[lacking])}, which has no "
+        f"row in an end category of '{model.spec.response_name}'. The coefficients hold. Merge categories or strata."
     )

@@ -5,7 +5,6 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
 from importlib import import_module
-from types import SimpleNamespace
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
@@ -28,14 +27,14 @@ from tram.formula.tables import is_lazy
 from tram.progress import progress_bar
 from tram.results import Results
 from tram.results.report import description
-from tram.specification import Specification
+from tram.specification import Named, Specification
 from tram.spelling import keywords, spelled, unknown_attribute, unknown_option
 from tram.summary import Summary
 
 _LONG_FIT = 5_000_000  # numbers in the design, from which a fit shows its progress
 
 
-class TransformationModel:
+class TransformationModel(Named):
     """``P(Y <= y) = F(c h(y) + s x'b)``. A family declares F, the baseline h and the sign s.
 
     Parameters
@@ -120,7 +119,7 @@ class TransformationModel:
         self.held_frame = frame = self.survey.frame if self.survey else build_frame(formula, data, env, **rows)
         if self.baseline.anchored and (frame.recipe.shift.names or frame.covariates.offset is not None):
             raise FormulaError(
-                f"{type(self).__name__} takes no shift terms or offset. Put the variables among the strata: 'y | x ~ 1'."
+                f"{type(self).__name__} takes no shift terms or offset. Make the variables strata: 'y | x ~ 1'."
             )
         self._specify()
         assembly.report_aliasing(frame.recipe, self.spec.layout)
@@ -273,19 +272,6 @@ class TransformationModel:
         start = layout.internal(np.zeros(n_baseline), values)
         start[: layout.n_baseline] = self.problem.start
         return start
-
-    @property
-    def endog_names(self) -> str:
-        return self.spec.recipe.response.label
-
-    @property
-    def exog_names(self) -> list[str]:
-        return self.spec.recipe.coefficient_names
-
-    @property
-    def data(self) -> SimpleNamespace:
-        """The names, where statsmodels looks for them. The fitted rows are ``frame.data``."""
-        return SimpleNamespace(param_names=self.exog_names, xnames=self.exog_names, ynames=self.endog_names)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "problem"}

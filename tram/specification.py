@@ -1,6 +1,7 @@
 """A model without its data: all that predictions, summaries and saved files need."""
 
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -47,3 +48,22 @@ class Specification:
         complete: Array = rows.complete & ~np.isnan(response.lower)
         sample = Sample(self.outcome.intervals(response.take(complete)), rows.covariates.take(complete))
         return sample, replace(rows, complete=complete)
+
+
+class Named:
+    """A model's names, where statsmodels looks for them."""
+
+    spec: Specification
+
+    @property
+    def endog_names(self) -> str:
+        return self.spec.recipe.response.label
+
+    @property
+    def exog_names(self) -> list[str]:
+        return self.spec.recipe.coefficient_names
+
+    @property
+    def data(self) -> SimpleNamespace:
+        """Names only. The fitted rows are ``frame.data``."""
+        return SimpleNamespace(param_names=self.exog_names, xnames=self.exog_names, ynames=self.endog_names)

@@ -25,6 +25,8 @@ class Basis(ABC):
 
     axis: Axis
 
+    anchored = False  # whether h is held at zero where the response starts
+
     @property
     @abstractmethod
     def size(self) -> int:

@@ -50,7 +50,7 @@ class Marginal:
             mass,
             cdf,
             size=max(len(upper), total),
-            n_events=max(np.count_nonzero(event), float(mass.sum())),
+            n_events=max(float(event.sum()), float(mass.sum())),
             extent=(float(min(ends)), float(max(ends))),
             last_lower=float(lower.max()),
             has_exact=bool(response.exact.any()),

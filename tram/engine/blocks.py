@@ -115,15 +115,15 @@ def _blocks(layout: Layout, sample: Sample, lower: Array, upper: Array, weights:
     high = low if upper is lower else np.empty(n_rows)
     # Short keys get numpy's radix sort.
     key = np.empty(n_rows, np.min_scalar_type(len(Kind) * n_places))
-    for rows in _stretches(n_rows):
-        low[rows] = basis.axis.forward(lower[rows])
+    for part in _stretches(n_rows):
+        low[part] = basis.axis.forward(lower[part])
         if high is not low:
-            high[rows] = basis.axis.forward(upper[rows])
-        kind = classify(low[rows], high[rows], lower[rows] == upper[rows])
-        place = basis.first(np.nan_to_num(np.where(kind == Kind.BELOW, high[rows], low[rows]), posinf=0, neginf=0))
+            high[part] = basis.axis.forward(upper[part])
+        kinds = classify(low[part], high[part], lower[part] == upper[part])
+        place = basis.first(np.nan_to_num(np.where(kinds == Kind.BELOW, high[part], low[part]), posinf=0, neginf=0))
         if sample.covariates.cell is not None:
-            place += sample.covariates.cell[rows] * basis.size
-        key[rows] = place + kind.astype(np.intp) * n_places
+            place += sample.covariates.cell[part] * basis.size
+        key[part] = place + kinds.astype(np.intp) * n_places
     order = np.argsort(key, kind="stable")
     key = key[order]
     edges = np.searchsorted(key, (np.arange(len(Kind)) * n_places).astype(key.dtype))
@@ -157,7 +157,7 @@ def _block(
     firsts = [part.first + shifted for part in parts]
     start, depth = _span(firsts, parts), layout.strata.depth
     count = len(parts[0].values) + max(int((first - start).max()) for first in firsts)
-    if not np.isscalar(start):
+    if not isinstance(start, int):
         start = np.minimum(start, layout.strata.n_cells * layout.basis.size - count)
     values = [_aligned(part.values, first - start, count) for part, first in zip(parts, firsts)]
     level, rise = values[0], None
@@ -175,7 +175,7 @@ def _block(
         kind,
         rows,
         weights,
-        (Window if np.isscalar(start) else Scattered)(start * depth, count * depth),
+        Window(start * depth, count * depth) if isinstance(start, int) else Scattered(start * depth, count * depth),
         level,
         rise,
         None if covariates.varying is None else layout.strata.matrix.T @ covariates.varying,

@@ -97,15 +97,16 @@ class Constraints:
     @cached_property
     def listed(self) -> tuple[Any, Array] | None:
         """All inequalities as sparse rows and limits, where they are so many that thousands may bind at once."""
-        monotone, *others = self.inequalities or [None]
-        if not isinstance(monotone, Monotone) or not all(isinstance(each, Linear) for each in others):
+        monotone = next(iter(self.inequalities), None)
+        others = [each for each in self.inequalities if isinstance(each, Linear)]
+        if not isinstance(monotone, Monotone) or len(others) < len(self.inequalities) - 1:
             return None
         cells, size, depth = monotone.shape
         if cells == 1 or depth > 1 or cells * size <= 300:
             return None
         rows = sparse.kron(sparse.eye_array(cells), sparse.csr_array(monotone.matrix), format="csr")
         rows.resize(rows.shape[0], self.fixed.rows.shape[1])
-        linear = sum(others, Linear.none(rows.shape[1]))  # type: ignore[arg-type]
+        linear = sum(others, Linear.none(rows.shape[1]))
         return sparse.vstack([rows, sparse.csr_array(linear.rows)], "csr"), np.append(
             np.zeros(rows.shape[0]), linear.limits
         )

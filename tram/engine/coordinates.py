@@ -59,7 +59,7 @@ class Strata:
 
     @property
     def aliased(self) -> Array:
-        return ~self.matrix.any(axis=1)
+        return np.count_nonzero(self.matrix, axis=1) == 0
 
     @classmethod
     def of_cells(cls, design: Array) -> "Strata":
@@ -102,7 +102,7 @@ def _triangle(design: Array) -> Array:
     """R of the QR decomposition of ``design'``, a stretch of rows at a time."""
     root, stretch = np.empty((0, len(design))), max(8_192, 8 * len(design))
     for start in range(0, design.shape[1], stretch):
-        root = np.linalg.qr(np.vstack([root, design[:, start : start + stretch].T]), mode="r")
+        root = np.asarray(np.linalg.qr(np.vstack([root, design[:, start : start + stretch].T]), mode="r"))
     return root
 
 

@@ -45,7 +45,7 @@ def overlap(response: Response, cell: Array | None, n_cells: int) -> tuple[Array
     """
     exact = response.exact
     if cell is None:
-        return response.lower.max(keepdims=True), response.upper.min(keepdims=True), exact.any(keepdims=True)
+        return response.lower.max(keepdims=True), response.upper.min(keepdims=True), np.array([exact.any()])
     largest, smallest = np.full(n_cells, -np.inf), np.full(n_cells, np.inf)
     np.maximum.at(largest, cell, response.lower)
     np.minimum.at(smallest, cell, response.upper)

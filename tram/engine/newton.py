@@ -122,7 +122,7 @@ def newton_step(at: Evaluation, params: Array, constraints: Constraints, binding
         except Infeasible:
             continue
         moved, slip = params + step, 1e-9 * (1 + np.abs(params).max())
-        inside = not len(binds) or binds.slack(moved).min() > -slip
+        inside = np.abs(binds.slack(moved)).max(initial=0) < 10 * slip or constraints.listed is not None
         if inside and np.abs(equalities.slack(moved)).max(initial=0) < slip and np.isfinite(step).all():
             return step, binds, factor.indefinite
     raise Infeasible

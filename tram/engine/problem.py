@@ -7,7 +7,7 @@ import numpy as np
 from tram.arrays import Array, Sample, some_rows
 from tram.bases.discrete import DiscreteBasis
 from tram.bases.marginal import Marginal
-from tram.bases.smooth import BernsteinBasis
+from tram.bases.smooth import BernsteinBasis, SplineBasis
 from tram.engine.arrow import Arrow, Factor
 from tram.engine.constraints import Constraints, Infeasible, Linear
 from tram.engine.covariance import Covariance
@@ -104,12 +104,13 @@ class Problem:
         if isinstance(layout.basis, BernsteinBasis) and layout.scale.size and len(solution.binding):
             information = _as_reported(layout, solution, information)
         binding = np.vstack([solution.binding.rows, self.constraints.equalities.rows])
-        return Covariance(information, self.constraints.fixed.rows, binding)
+        covariance = Covariance(information, self.constraints.fixed.rows, binding)
+        return _pinned(covariance, layout) if isinstance(layout.basis, SplineBasis) else covariance
 
     @property
     def _has_kink(self) -> bool:
-        anchored = getattr(self.layout.basis, "anchored", False)  # then z never falls below the edge at zero
-        return not anchored and self.layout.distribution.smoothed(1.0) is not None
+        # An anchored z never falls below the edge at zero.
+        return not self.layout.basis.anchored and self.layout.distribution.smoothed(1.0) is not None
 
     def _baseline_constraints(self, size: int) -> Constraints:
         return replace(self.layout.constraints(size), inequalities=self.constraints.inequalities[:1])
@@ -177,6 +178,19 @@ class Problem:
         exact = likelihood.value(start)
         at = replace(solution.at, value=exact) if np.isfinite(exact) else solution.at
         return replace(solution, at=at, iterations=iterations)
+
+
+def _pinned(covariance: Covariance, layout: Layout) -> Covariance:
+    """Hold those of the spline's binding constraints along which the data say next to nothing.
+
+    Ignoring them would spread a variance that they rule out over every prediction in that stratum.
+    """
+    rows = covariance.binding[~covariance.binding[:, layout.n_baseline :].any(axis=1)]
+    if not 0 < len(rows) <= 300:
+        return covariance
+    # A cumulative hazard carries the error of each rise into all later times.
+    blind = np.einsum("ij,ji->i", rows, covariance.solve(rows.T)) > (0 if layout.basis.anchored else 100)
+    return replace(covariance, fixed=np.vstack([covariance.fixed, rows[blind]])) if blind.any() else covariance
 
 
 def _as_reported(layout: Layout, solution: Solution, information: Arrow) -> Arrow:

@@ -43,7 +43,9 @@ def constrained_step(
             move, binding = _least_distance(normals / lengths, shortfall / lengths)
             position = free + move
         step = factor.unwhiten(position)
-        broken = constraints.violated(params + step, margin / 2)
+        # Where thousands of corners tie, chasing those that only rounding breaks would never end.
+        rounding = np.abs(working[binding].slack(params + step) - margin).max(initial=0)
+        broken = constraints.violated(params + step, margin / 2 - 3 * rounding)
         if broken is None:
             break
         # One that is in the working set already is broken by rounding only.
@@ -68,12 +70,8 @@ def _least_distance(normals: Array, shortfall: Array) -> tuple[Array, Array]:
     lengths = np.hypot(1, shortfall)
     target = np.zeros(len(system))
     target[-1] = 1
-    multipliers = nnls(system / lengths, target, maxiter=30 * len(shortfall) + 100)[0] / lengths
-    binding = multipliers > 0
-    gap = 1 - shortfall @ multipliers
-    if gap > 1e-4:
-        return normals @ multipliers * (scale / gap), binding
-    # Nearly opposed constraints: the gap has lost its digits, so solve for the binding ones directly.
+    binding = nnls(system / lengths, target, maxiter=30 * len(shortfall) + 100)[0] > 0
+    # The multipliers give x too, but lose its digits where constraints are nearly opposed.
     move = np.linalg.lstsq(normals[:, binding].T, shortfall[binding], rcond=1e-13)[0]
     if (move @ normals - shortfall)[binding].min() < -1e-4:
         raise Infeasible

@@ -41,8 +41,8 @@ class StrataDesign:
         count = len(design.names) if strata.cells is None else len(strata.cells)
         if count > (limits.STRATA if strata.cells is not None else limits.STRATA // 10):
             raise LimitError(
-                f"The strata {listing(strata.variables)} give {count:,} baselines, above the limit of {limits.STRATA:,} cells "
-                f"or {limits.STRATA // 10} additive columns. Group the levels, or use them as shift terms."
+                f"The strata {listing(strata.variables)} give {count:,} baselines, above the limit of "
+                f"{limits.STRATA:,} cells or {limits.STRATA // 10} additive columns. Group the levels."
             )
         return strata
 
@@ -71,7 +71,8 @@ class StrataDesign:
         return np.maximum(cell, 0)
 
     def _cell_codes(self) -> list[Array]:
-        return list(np.unravel_index(self.cells, self._shape, order="F"))  # type: ignore[arg-type]
+        assert self.cells is not None
+        return list(np.unravel_index(self.cells, self._shape, order="F"))
 
     def cell_design(self) -> Array:
         codes = self._cell_codes()

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import cached_property
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
@@ -23,7 +23,7 @@ from tram.prediction.distribution import ConditionalDistribution
 from tram.results import interpretation
 from tram.results.location_scale import LocationScale
 from tram.results.report import summarize
-from tram.specification import Specification
+from tram.specification import Named, Specification
 from tram.spelling import spelled, unknown_attribute
 from tram.summary import Summary
 
@@ -31,6 +31,16 @@ if TYPE_CHECKING:
     from tram.model import TransformationModel
 
 _NO_ROWS = "This needs the fitted rows, which a saved model does not keep. Pass newdata, or fit the model again."
+
+
+class _NamesOnly(Named):
+    """The model of a loaded fit. statsmodels finds its names; all else needs the rows."""
+
+    def __init__(self, spec: Specification) -> None:
+        self.spec = spec
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(name) if name.startswith("_") else DataError(_NO_ROWS)
 
 
 class Fit(WaldInference):
@@ -47,9 +57,7 @@ class Fit(WaldInference):
 
     @property
     def model(self) -> "TransformationModel":
-        if self._model is None:
-            raise DataError(_NO_ROWS)
-        return self._model
+        return self._model or cast("TransformationModel", _NamesOnly(self.spec))
 
     @property
     def solution(self) -> Solution:
@@ -234,8 +242,8 @@ class Fit(WaldInference):
             return found
         assert spec.recipe.strata is not None
         warn(
-            f"Outside the fitted range of the strata {listing(spec.recipe.strata.variables)}, the transformation may decrease "
-            f"and give no distribution ({where(rows.index, wrong)}). These rows are NaN. Stay within the fitted range."
+            f"Outside the fitted range of the strata {listing(spec.recipe.strata.variables)}, the transformation "
+            f"may decrease and give no distribution ({where(rows.index, wrong)}). These rows are NaN."
         )
         return replace(found, valid=rows.complete & ~wrong)
 

@@ -145,6 +145,22 @@ def test_a_formula_may_use_only_columns_and_the_listed_functions(term):
 def test_a_formula_with_a_huge_design_is_refused_before_it_is_built():
     with pytest.raises(tram.LimitError, match="300 columns"):
         scene("own", example("boston").data, formula="cmedv ~ factor(tract):town")
+    with pytest.raises(tram.LimitError, match="155 parameters"):
+        scene("own", example("boston").data, formula="cmedv | rm + nox + dis + age ~ 1", order=30)
+
+
+def test_columns_of_any_type_are_terms_or_are_set_aside():
+    rng = np.random.default_rng(0)
+    terms = {
+        "flag": pd.array([True, False, None, True, False] * 8),
+        "whole": pd.array(rng.integers(9, size=40), "Int64"),
+        "tiny": rng.random(40) * 1e-7,
+        ".": rng.random(40),
+    }
+    others = {"day": pd.date_range("2020", periods=4).repeat(10).date, "lists": [[1]] * 40, "same": 1}
+    data = pd.DataFrame({"y": rng.normal(size=40), **terms, **others}).set_axis([0] * 40)
+    shown = scene("own", data, x=list(terms), view="predict")
+    assert list(shown.page.covariates) == ["y", *terms] and len(shown.fit.params) == 4 and not problems(shown)
 
 
 @pytest.mark.parametrize("view", views.VIEW.options)

@@ -156,8 +156,9 @@ def test_a_small_parquet_file_that_unpacks_to_too_much_is_refused(monkeypatch):
     with pytest.raises(LimitError, match="200,000 rows"):
         parse_table(parquet(pd.DataFrame({"x": np.zeros(reading.MAX_ROWS + 1)})))
     monkeypatch.setattr(reading, "MAX_UNPACKED_BYTES", 10**6)
-    with pytest.raises(LimitError, match="Unpacked"):
-        parse_table(parquet(pd.DataFrame({"x": ["a" * 2 * 10**6]})))
+    for cells in (["a" * 2 * 10**6], ["a" * 2000] * 1000):
+        with pytest.raises(LimitError, match="Unpacked"):
+            parse_table(parquet(pd.DataFrame({"x": cells})))
 
 
 def test_a_damaged_parquet_file_is_named_as_such():

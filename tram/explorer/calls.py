@@ -20,6 +20,7 @@ from tram.results import Results
 
 MAX_COEFFICIENTS = 300
 MAX_STRATA_COLUMNS = 30
+MAX_VARYING_PARAMETERS = 130
 _LINE = 84
 
 
@@ -31,7 +32,14 @@ class Call:
 
     def fit(self, data: pd.DataFrame) -> Results:
         check_formula(self.formula, data)
-        return getattr(families, self.family)(self.formula, data, env={}, **self.options).fit()
+        model = getattr(families, self.family)(self.formula, data, env={}, **self.options)
+        size = model.spec.layout.n_baseline
+        if model.sample.covariates.varying is not None and size > MAX_VARYING_PARAMETERS:
+            raise LimitError(
+                f"The effects that vary with the response have {size} parameters, and the explorer's limit is "
+                f"{MAX_VARYING_PARAMETERS}. Use fewer of them or a lower order, or fit the model in Python."
+            )
+        return model.fit()
 
     @property
     def spelled_options(self) -> list[str]:

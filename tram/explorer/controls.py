@@ -108,6 +108,9 @@ class Number(Control):
 class Slider(Number):
     step: float = 1
 
+    def spelled_default(self) -> list[str]:
+        return [str(self.default).removesuffix(".0")]  # as the browser will
+
     def widget(self, given: Sequence[str]) -> TagChild:
         return self.labelled(tags.output(given[0]), self.field("range", given[0], self.step))
 

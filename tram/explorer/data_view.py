@@ -8,7 +8,7 @@ from htmltools import Tag, TagChild, tags
 
 from tram.explorer.controls import Choice, Control, Number, Query, Switch, Text, plain, read_settings
 from tram.explorer.panels import Panel, grid, numbers, shown, table
-from tram.explorer.sliders import is_quantity
+from tram.explorer.sliders import is_quantity, sortable
 from tram.explorer.sources import Source
 
 _ROWS_A_PAGE = 10
@@ -32,7 +32,7 @@ def results(source: Source, query: Query) -> TagChild:
     rows = _found(source.data.set_axis(np.arange(len(source.data)) + 1), settings["search"])
     ascending = not settings["descending"]
     if settings["sort"]:
-        rows = rows.sort_values(settings["sort"], ascending=ascending, kind="stable")
+        rows = rows.sort_values(settings["sort"], ascending=ascending, kind="stable", key=sortable)
     elif not ascending:
         rows = rows.iloc[::-1]
     n_pages = max(math.ceil(len(rows) / _ROWS_A_PAGE), 1)

@@ -68,7 +68,7 @@ def plot(title: str, draw: Callable[..., object], caption: str = "", *, height: 
         draw(ax=ax)
         ax.set_title("")
         if isinstance(ticks := ax.xaxis.get_major_locator(), MaxNLocator):
-            ticks.set_params(nbins=6)  # more long labels would touch
+            ticks.set_params(nbins=7, steps=[1, 2, 5, 10])  # more long labels would touch
         buffer = io.BytesIO()
         canvas.print_png(buffer, pil_kwargs={"compress_level": 1})
         return tags.img(src="data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode(), alt=title)

@@ -82,6 +82,11 @@ def _check_size(n_rows: int, n_columns: int) -> None:
         raise _too_large()
 
 
+def _check_unpacked(size: int) -> None:
+    if size > MAX_UNPACKED_BYTES:
+        raise LimitError(f"Unpacked, the file is above the limit of {MAX_UNPACKED_BYTES // 10**6} MB.")
+
+
 def check_names(names: list[str]) -> None:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise DataError(f"Several columns are named {listing(repeated)}. Give each its own name.")
@@ -97,8 +102,7 @@ def _parquet(content: bytes) -> Table:
         check_names(fields.names)
         unpacked = sum(group.total_byte_size for group in groups)
         unpacked += about.num_rows * sum(file.schema.column(k).length or 0 for k in range(about.num_columns))
-        if unpacked > MAX_UNPACKED_BYTES:
-            raise LimitError(f"Unpacked, the file is above the limit of {MAX_UNPACKED_BYTES // 10**6} MB.")
+        _check_unpacked(unpacked)
         flat = [field.name for field in fields if not arrow.types.is_nested(field.type)]
         # Text stays in its dictionary, since one long value repeated in every row could fill the memory.
         table = parquet.ParquetFile(io.BytesIO(content), read_dictionary=flat).read(flat)
@@ -111,6 +115,8 @@ def _parquet(content: bytes) -> Table:
             data[name] = data[name].astype(float)
         elif isinstance(data[name].dtype, pd.CategoricalDtype):
             levels = data[name].cat.categories
+            unpacked += sum(len(str(level)) * count for level, count in data[name].value_counts().items())
+            _check_unpacked(unpacked)
             declared = arrow.types.is_dictionary(kind)
             data[name] = data[name].cat.set_categories(
                 levels if declared else sorted(levels), declared and kind.ordered

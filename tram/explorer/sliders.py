@@ -14,10 +14,15 @@ def is_quantity(column: pd.Series) -> bool:
     return column.dtype.kind in "fiu"
 
 
+def sortable(column: pd.Series) -> pd.Series:
+    """Cells of mixed types have no order until they are text."""
+    return column.map(str) if column.dtype == object else column
+
+
 def levels(column: pd.Series) -> pd.Series:
     """Those that occur, in order, under their labels."""
     distinct = column.dropna().drop_duplicates()
-    distinct = distinct.sort_values(key=(lambda cells: cells.map(str)) if column.dtype == object else None)
+    distinct = distinct.sort_values(key=sortable)
     return distinct.set_axis([str(level) for level in distinct])
 
 
@@ -26,7 +31,8 @@ def is_usable(column: pd.Series) -> bool:
     if is_quantity(column):
         return column[column.abs() < math.inf].nunique() > 1
     try:
-        return column.dtype.kind not in "Mmc" and 1 < column.nunique() <= MAX_LEVELS
+        kind = pd.api.types.infer_dtype(column)
+        return not kind.startswith(("date", "time", "period", "complex")) and 1 < column.nunique() <= MAX_LEVELS
     except TypeError:  # lists in the cells
         return False
 

@@ -70,15 +70,15 @@ SPREAD = ModelPage(
     text=[
         "A shift cannot make one group more variable than another on the scale of h. A scale term can: it stretches h, "
         "and a positive γ makes the distribution narrower. This is a Box-Cox model with unequal variances, here for "
-        "house values in Boston. The plots follow the first scale term that is ticked.",
+        "house values against the distance from work. The plots follow the first scale term that is ticked.",
     ],
     groups=[
         Group("Model", [shared.order(most=20), boston.CENSORED]),
         Group(
             "Predictors",
             [
-                shared.ticks("x", "Shift", _NUMERIC, ["rm", "lstat", "crim"]),
-                shared.ticks("scale", "Scale", _NUMERIC, ["rm"]),
+                shared.ticks("x", "Shift", _NUMERIC, ["dis"]),
+                shared.ticks("scale", "Scale", _NUMERIC, ["dis"]),
             ],
         ),
     ],

@@ -74,7 +74,11 @@ def curves(title: str, fit: Results, rows: pd.DataFrame | None = None, caption: 
 
 
 def quantile_bands(title: str, fit: Results, caption: str = "", **options: Any) -> Panel:
-    return plot(title, lambda ax: plotting.quantile_bands(fit, ax=ax, **options), caption, help=QUANTILE_HELP)
+    def draw(ax: Axes) -> None:
+        if legend := plotting.quantile_bands(fit, ax=ax, **options).get_legend():
+            legend.set_loc("best")
+
+    return plot(title, draw, caption, help=QUANTILE_HELP)
 
 
 def over_data(fit: Results, kind: str) -> Callable[[Axes], object]:

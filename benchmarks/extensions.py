@@ -52,9 +52,9 @@ def _against_r() -> Iterator[tuple[str, pd.DataFrame, Maker, str, str]]:
         lambda d: tram.Mmlt(
             [tram.Coxph("Surv(time, cens) ~ horTh", d, **SURVIVAL), tram.Polr("tgrade ~ menostat", d, method="probit")]
         ),
-        "Mmlt(Coxph(Surv(time, cens) ~ horTh, data = d, support = c(100, 2500), log_first = TRUE, order = 4),"
+        "Mmlt(Coxph(y ~ horTh, data = d, support = c(100, 2500), log_first = TRUE, order = 4),"
         ' Polr(tgrade ~ menostat, data = d, method = "probit"), formula = ~ 1, data = d, conditional = FALSE)',
-        "d$tgrade <- ordered(d$tgrade)",
+        "d$tgrade <- ordered(d$tgrade); d$y <- Surv(as.double(d$time), d$cens)",
     )
     yield (
         "Compris",
@@ -69,7 +69,7 @@ def _against_r() -> Iterator[tuple[str, pd.DataFrame, Maker, str, str]]:
         lambda d: tram.Coxph("Surv(time, cens) ~ horTh + pnodes", d, frailty="Gamma", **SURVIVAL),
         "Coxph(Surv(time, cens) ~ horTh + pnodes, data = d, support = c(100, 2500), log_first = TRUE, order = 4,"
         ' frailty = "Gamma")',
-        "",
+        "d$time <- as.double(d$time)",
     )
 
 

@@ -204,6 +204,27 @@ def test_independence_is_the_separate_fits_and_anova_tests_it():
         tram.anova(Mmlt(models, "~ g"), Mmlt(models, "~ x + I(x^2)"))
 
 
+def test_very_narrow_intervals_are_exact_values():
+    responses = ("a", "Surv(a, a + 1e-8, type='interval2')")
+    exact, narrow = (
+        Mmlt([Colr(f"{y} ~ x", DATA, order=3, support=(-1, 3)), Lm("b ~ x", DATA)]).fit() for y in responses
+    )
+    assert_allclose(narrow.bse, exact.bse, rtol=1e-4)
+    assert_allclose(narrow.llf, exact.llf + len(DATA) * np.log(1e-8))
+
+
+def test_a_conditional_mean_on_the_original_scale_is_the_log_normal_one():
+    data = DATA.assign(price=np.exp(DATA.a))
+    fit, direct = Mmlt([Lm("log(price) ~ x", data), Lm("b ~ x", data)]).fit(), Lm("a ~ x + b", data).fit()
+    expected = np.exp(direct.predict(NEW, "mean") + direct.as_lm().scale ** 2 / 2)
+    assert_allclose(fit.predict(NEW, "mean", given=["b"], original_scale=True), expected, rtol=1e-5)
+
+
+def test_no_rows_give_empty_tables(mixed):
+    rows = DATA.head(0)
+    assert len(mixed.predict(rows)) == len(mixed.corr_conf_int(rows)) == len(mixed.simulate(rows)) == 0
+
+
 def test_constraints_of_a_later_margin_hold():
     fit = Mmlt([Lm("a ~ x", DATA), Lm("b ~ x", DATA, constraints=["x >= 0"])]).fit()
     assert fit.params["b.x"] == pytest.approx(0, abs=1e-9)
@@ -254,6 +275,7 @@ def test_a_perfect_correlation_is_reported(second):
         (lambda: Lm("b ~ x", DATA), {"formula": "~ x + I(2 * x)"}, "combination"),
         (lambda: Lm("b ~ x", DATA), {"formula": "~ b"}, "is a response"),
         (lambda: Lm("b ~ x", DATA), {"formula": "a ~ x"}, "no response"),
+        (lambda: Lm("b ~ x", DATA), {"data": DATA}, "Leave data= out"),
         (lambda: "b ~ x", {}, "takes models"),
     ],
 )

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -32,7 +33,7 @@ from tram.formula.values import where
 from tram.model import TransformationModel
 from tram.results import Results
 from tram.specification import Specification
-from tram.spelling import unknown_attribute
+from tram.spelling import keywords, unknown_attribute, unknown_option
 
 MOST_PARAMETERS = 1_000  # the designs and the information are dense
 
@@ -55,6 +56,11 @@ class JointSpecification:
     n_groups: int = 0
 
     @property
+    def prefixes(self) -> list[str]:
+        """What stands before the names of each margin's coefficients."""
+        return [f"{name}." for name in self.names] if len(self.names) > 1 else [""]
+
+    @property
     def edges(self) -> Array:
         """Where each margin's parameters end."""
         return np.cumsum([margin.layout.size for margin in self.margins])
@@ -67,6 +73,26 @@ class JointModel:
     spec: JointSpecification
     models: tuple[TransformationModel, ...]
     design: Array
+
+    def _refuse_options(self, misspelt: Mapping[str, Any]) -> None:
+        for name in misspelt:
+            if name == "data":
+                raise OptionError(f"{type(self).__name__} takes its columns from the models' data. Leave data= out.")
+            raise unknown_option(type(self).__name__, name, keywords(type(self).__init__))
+
+    @property
+    def endog_names(self) -> str:
+        return ", ".join(self.spec.names)
+
+    @property
+    def exog_names(self) -> list[str]:
+        margins = zip(self.spec.prefixes, self.spec.margins)
+        return [prefix + name for prefix, margin in margins for name in margin.recipe.coefficient_names]
+
+    @property
+    def data(self) -> SimpleNamespace:
+        """The names, where statsmodels looks for them."""
+        return SimpleNamespace(param_names=self.exog_names, xnames=self.exog_names, ynames=self.endog_names)
 
     def _constraints(self, size: int) -> Constraints:
         """Those of all margins, on the stacked parameters."""

@@ -18,6 +18,7 @@ from tram.engine.rows import Kind
 
 NORMAL = Normal()
 _STEP = 3e-7
+_NARROW = 1e-4
 
 
 def normal_scores(distribution: Distribution, z: Array) -> tuple[Array, Array]:
@@ -65,6 +66,8 @@ class Margin:
             for offset, values in zip(offsets, (block.shift_offset, block.scale_offset)):
                 if values is not None:
                     offset[rows] = values
+        # Across so narrow an interval the midpoint rule, an exact row's formula, beats a difference.
+        kind[(kind == Kind.INTERVAL) & (np.abs(rise).sum(axis=0) < _NARROW)] = Kind.EXACT
         return cls(layout, kind, level, rise, scale, *offsets), sum(block.log_jacobian for block in blocks)
 
     def take(self, rows: Array) -> "Margin":

@@ -44,7 +44,6 @@ class Mmlt(joint.JointModel):
 
     results_class = MmltResults
 
-    @spelled
     def __init__(
         self,
         models: Sequence[Any],
@@ -52,7 +51,9 @@ class Mmlt(joint.JointModel):
         *,
         conditional: bool = False,
         env: Mapping[str, Any] | None = None,
+        **misspelt: Any,
     ) -> None:
+        self._refuse_options(misspelt)
         if not isinstance(models, list | tuple) or len(models) < 2:
             raise OptionError("Mmlt needs a list of at least two models, as in tram.Mmlt([first, second]).")
         if not isinstance(formula, str):

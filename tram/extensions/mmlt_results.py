@@ -13,14 +13,14 @@ from tram.errors import DataError, OptionError, choose, listing
 from tram.extensions import gaussian, joint
 from tram.extensions.copula import CopulaLikelihood, Dependence
 from tram.extensions.margin import NORMAL, normal_scores
-from tram.extensions.marginal import at_normal_scores, conditional_mean, conditioned, widened
+from tram.extensions.marginal import MarginPredictions, at_normal_scores, conditional_mean, conditioned, widened
 from tram.extensions.results import Estimates, JointResults
 from tram.formula.values import where
 from tram.inference.nesting import Nesting, why_not_nested
 from tram.inference.wald import critical_value
 from tram.prediction import tables
-from tram.prediction.distribution import ConditionalDistribution
 from tram.prediction.intervals import Prediction
+from tram.prediction.request import argument_of
 from tram.spelling import spelled
 from tram.summary import Summary, Table, coefficient_table, number
 
@@ -100,7 +100,7 @@ class MmltResults(JointResults):
         for later, earlier in zip(*np.tril_indices(size, -1)):
             unit = np.zeros((size, size, len(index)))
             unit[later, earlier] = unit[earlier, later] = 0.5
-            gradient = (dependence.through_correlation(unit)[:, None] * design).reshape(-1, len(index))
+            gradient = (dependence.through_correlation(unit)[:, None] * design).reshape(len(covariance), len(index))
             pearson, se = (
                 dependence.correlation[later, earlier],
                 np.sqrt((covariance @ gradient * gradient).sum(axis=0)),
@@ -156,10 +156,11 @@ class MmltResults(JointResults):
             positions.append(int(position))
         return positions
 
-    def _distribution(self, position: int, newdata: Any, dependence: Dependence) -> ConditionalDistribution:
-        """A response's distribution, whatever the others are."""
-        found = self._margin(position).get_distribution(newdata)
-        return widened(found, dependence.spread[position]) if self.spec.conditional else found
+    def _marginal(self, position: int, dependence: Dependence) -> MarginPredictions:
+        """A response's predictions, whatever the others are."""
+        return self._margin(
+            position, partial(widened, spread=dependence.spread[position]) if self.spec.conditional else None
+        )
 
     def _given(
         self, given: Sequence[int], chosen: Sequence[int], newdata: Any, dependence: Dependence
@@ -167,7 +168,7 @@ class MmltResults(JointResults):
         """The mean and covariance of the ``chosen`` normal scores, given the values of other responses."""
         scores = np.empty((len(given), dependence.spread.shape[1]))
         for score, position in zip(scores, given):
-            margin, name = self._margin(position), self.spec.names[position]
+            margin, name = self._marginal(position, dependence), self.spec.names[position]
             response = margin.response_of(newdata)
             inexact = ~margin.spec.outcome.intervals(response.take(~np.isnan(response.lower))).exact
             if inexact.any():
@@ -176,7 +177,7 @@ class MmltResults(JointResults):
                     f"given= needs exact values, and '{name}' is censored or discrete ({where(index, inexact)}). "
                     "Divide a joint prediction by the marginal one instead."
                 )
-            rows = self._distribution(position, newdata, dependence)
+            rows = margin.get_distribution(newdata)
             score[:] = normal_scores(rows.link, rows.transform(response.lower)[0])[0]
         swept = gaussian.sweep(dependence.correlation, given)[0]
         return gaussian.times(swept[np.ix_(chosen, given)], scores), swept[np.ix_(chosen, chosen)]
@@ -191,12 +192,14 @@ class MmltResults(JointResults):
         given: Any = None,
         q: Any = None,
         prob: Any = None,
+        *,
+        original_scale: bool = False,
     ) -> pd.Series | pd.DataFrame:
         """Marginal, joint or conditional predictions for ``newdata``, or for the fitted rows.
 
         Parameters
         ----------
-        type, q, prob
+        type, q, prob, original_scale
             With one margin, as in that family's ``predict``. With several, ``"density"``, ``"distribution"``
             (all at most) or ``"survivor"`` (all above) or their logarithms, at each row's own responses.
         margins : list, optional
@@ -209,32 +212,39 @@ class MmltResults(JointResults):
         chosen = others if margins is None else self._positions("margins", margins)
         if not chosen or set(chosen) & set(known):
             raise OptionError("margins must name at least one response, and none that is also given.")
-        if len(chosen) == 1 and not known and (not self.spec.conditional or type == "lp"):
-            return self._margin(chosen[0]).predict(newdata, type, q, prob)
+        if len(chosen) == 1:
+            return self._predict_one(chosen[0], known, newdata, type, q=q, prob=prob, original_scale=original_scale)
+        if q is not None or prob is not None or original_scale or type not in _JOINT_TYPES:
+            raise OptionError(
+                f"With several margins, type is one of {listing(_JOINT_TYPES)}, at the responses in newdata. "
+                "For other types, q=, prob= or original_scale=, choose one response: margins=[0]."
+            )
+        index, design = self._term_rows(newdata)
+        found = self._log_joint(type.removeprefix("log"), chosen, known, newdata, Dependence.of(self._entries @ design))
+        return pd.Series(found if type.startswith("log") else np.exp(found), index, name=type)
+
+    def _predict_one(
+        self, position: int, given: Sequence[int], newdata: Any, type: str, **options: Any
+    ) -> pd.Series | pd.DataFrame:
+        if not given and (not self.spec.conditional or type == "lp"):
+            return self._margin(position).predict(newdata, type, **options)
         index, design = self._term_rows(newdata)
         dependence = Dependence.of(self._entries @ design)
-        mean, covariance = self._given(known, chosen, newdata, dependence)
-        if len(chosen) > 1:
-            if q is not None or prob is not None or type not in _JOINT_TYPES:
-                raise OptionError(
-                    f"With several margins, type is one of {listing(_JOINT_TYPES)}, at the responses in newdata. "
-                    "For other types, q= or prob=, choose one response: margins=[0]."
-                )
-            found = self._log_joint(type.removeprefix("log"), chosen, newdata, dependence, mean, covariance)
-            return pd.Series(found if type.startswith("log") else np.exp(found), index, name=type)
-        if not known:
-            return self._margin(chosen[0], partial(widened, spread=dependence.spread[chosen[0]])).predict(
-                newdata, type, q, prob
-            )
-        rows, spread = self._distribution(chosen[0], newdata, dependence), np.sqrt(covariance[0, 0])
-        if type == "mean" and q is None and prob is None and not rows.outcome.discrete:
-            return pd.Series(conditional_mean(rows, mean[0], spread), index, name=type)
+        margin = self._marginal(position, dependence)
+        if not given:
+            return margin.predict(newdata, type, **options)
+        argument_of(type, options["q"], options["prob"])
+        (mean,), ((variance,),) = self._given(given, [position], newdata, dependence)
+        if type == "mean" and not margin.spec.outcome.discrete:
+            rows = margin.get_distribution(newdata, original_scale=options["original_scale"])
+            return pd.Series(conditional_mean(rows, mean, np.sqrt(variance)), index, name=type)
         if type in ("lp", "trafo", "mean", "rmst"):
             raise OptionError(
-                f"With given=, there is no type='{type}' for '{self.spec.names[chosen[0]]}' with these arguments. "
+                f"With given=, there is no type='{type}' for '{self.spec.names[position]}'. "
                 "Use 'quantile', 'distribution' or 'density', or 'mean' for a continuous response."
             )
-        return self._margin(chosen[0], lambda _: conditioned(rows, mean[0], spread)).predict(newdata, type, q, prob)
+        rows = conditioned(margin.get_distribution(newdata), mean, np.sqrt(variance))
+        return self._margin(position, lambda _: rows).predict(newdata, type, **options)
 
     @spelled
     def get_prediction(
@@ -247,12 +257,13 @@ class MmltResults(JointResults):
         return self._margin(chosen[0]).get_prediction(newdata, type, q, prob)
 
     def _log_joint(
-        self, type: str, chosen: Sequence[int], newdata: Any, dependence: Dependence, mean: Array, covariance: Array
+        self, type: str, chosen: Sequence[int], given: Sequence[int], newdata: Any, dependence: Dependence
     ) -> Array:
+        mean, covariance = self._given(given, chosen, newdata, dependence)
         ends, exact, jacobian = np.empty((2, *mean.shape)), np.zeros(len(chosen), bool), np.zeros(mean.shape[1])
         for j, position in enumerate(chosen):
-            margin, rows = self._margin(position), self._distribution(position, newdata, dependence)
-            y = margin._request(newdata, "trafo", None, None, False).at[0]
+            own = self._marginal(position, dependence)._request(newdata, "trafo", None, None, False)
+            rows, y = own.rows, own.at[0]
             ends[:, j] = normal_scores(rows.link, rows.transform(y)[0])[0]
             if type != "density":
                 ends[int(type == "survivor"), j] = np.inf if type == "survivor" else -np.inf
@@ -282,7 +293,7 @@ class MmltResults(JointResults):
         scores[..., np.isnan(design).any(axis=0)] = np.nan
         parts = []
         for position, t in enumerate(scores):
-            rows = self._distribution(position, newdata, dependence)
+            rows = self._marginal(position, dependence).get_distribution(newdata)
             parts.append(tables.response_table(rows, at_normal_scores(rows, t), index, pd.RangeIndex(nsim)))
         return pd.concat(parts, axis=1, keys=names)
 

@@ -42,8 +42,8 @@ class Mtram(joint.JointModel):
 
     results_class = MtramResults
 
-    @spelled
-    def __init__(self, model: Any, formula: str, *, env: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, model: Any, formula: str, *, env: Mapping[str, Any] | None = None, **misspelt: Any) -> None:
+        self._refuse_options(misspelt)
         margin = joint.as_margin(model, "Mtram")
         frame, name = margin.frame, margin.spec.response_name
         if frame.weights is not None and (frame.weights != 1).any():

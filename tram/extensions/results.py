@@ -73,14 +73,9 @@ class JointResults(WaldInference):
         margin.adjust = adjust
         return margin
 
-    @property
-    def _prefixes(self) -> list[str]:
-        names = self.spec.names
-        return [f"{name}." for name in names] if len(names) > 1 else [""]
-
     def _joined(self, attribute: str) -> pd.Series:
         parts = [getattr(self._margin(j), attribute) for j in range(len(self.spec.margins))]
-        names = [prefix + name for prefix, part in zip(self._prefixes, parts) for name in part.index]
+        names = [prefix + name for prefix, part in zip(self.spec.prefixes, parts) for name in part.index]
         return pd.Series(np.concatenate(parts), pd.Index(names, dtype=object))
 
     @property
@@ -99,7 +94,7 @@ class JointResults(WaldInference):
         starts = np.cumsum([0, *(len(recipe.coefficient_names) for recipe in recipes)])
         return {
             prefix + term: [start + column for column in columns]
-            for prefix, recipe, start in zip(self._prefixes, recipes, starts)
+            for prefix, recipe, start in zip(self.spec.prefixes, recipes, starts)
             for term, columns in recipe.term_columns.items()
         }
 
@@ -120,6 +115,13 @@ class JointResults(WaldInference):
         matrix = self.estimate.covariance.of(jacobian)
         matrix[aliased] = matrix[:, aliased] = np.nan
         return pd.DataFrame(matrix, names, names)
+
+    @spelled
+    def conf_int(self, alpha: float = 0.05, method: str = "wald") -> pd.DataFrame:
+        """Wald intervals: the lower end in column 0 and the upper in column 1."""
+        if method != "wald":
+            raise OptionError(f"{self.spec.family} has Wald intervals only. For likelihood ratios use tram.anova.")
+        return super().conf_int(alpha)
 
     def _dependence_covariance(self, jacobian: Array) -> Array:
         """The covariance of functions of the dependence's parameters."""

@@ -15,7 +15,7 @@ CASES = {
     "unconditional": (272, "unconditional", ("order", ["9", "10", "11", "12"])),
     "linear shift": (506, "linear", ORDERS),
     "stratified": (506, "stratified", ORDERS),
-    "fully conditional": (506, "conditional", ("order", ["7", "5", "8"])),
+    "fully conditional": (506, "conditional", ORDERS),
     "ordinal": (72, "ordinal&x=temp", ("link", ["probit", "cloglog", "loglog"])),
     "counts": (3652, "counts", ORDERS),
     "survival": (686, "survival", ORDERS),

@@ -145,8 +145,8 @@ def test_a_formula_may_use_only_columns_and_the_listed_functions(term):
 def test_a_formula_with_a_huge_design_is_refused_before_it_is_built():
     with pytest.raises(tram.LimitError, match="300 columns"):
         scene("own", example("boston").data, formula="cmedv ~ factor(tract):town")
-    with pytest.raises(tram.LimitError, match="155 parameters"):
-        scene("own", example("boston").data, formula="cmedv | rm + nox + dis + age ~ 1", order=30)
+    with pytest.raises(tram.LimitError, match="186 parameters"):
+        scene("own", example("boston").data, formula="cmedv | rm + nox + dis + age + tax ~ 1", order=30)
 
 
 def test_columns_of_any_type_are_terms_or_are_set_aside():

@@ -154,7 +154,7 @@ CONDITIONAL = ModelPage(
         "predictors or a lower M whether they all earn their place.",
     ],
     groups=[
-        Group("Model", [shared.order(most=8), CENSORED]),
+        Group("Model", [shared.order(most=10), CENSORED]),
         _predictors(),
         Group("Plot", [Choice("effect", "The effect of", "rm", plain(PREDICTORS))]),
     ],

@@ -164,6 +164,7 @@ def test_a_positive_stable_frailty_needs_a_fixed_scale(offset):
     assert_allclose([fit.frailty_params.item(), fit.n_params, *fit.bse], [1, plain.n_params, *plain.bse])
 
 
+@pytest.mark.filterwarnings("ignore:The frailty is estimated")
 def test_a_flexible_baseline_without_terms_draws_a_warning():
     with pytest.warns(tram.ModelWarning, match="mimic"):
         Coxph("Surv(time, cens) ~ 1", GBSG2, frailty="Gamma").fit()

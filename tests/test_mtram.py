@@ -12,6 +12,7 @@ from scipy import stats
 
 import tram
 from tram import BoxCox, Colr, Cotram, Coxph, Lm, Mtram, Polr
+from tram.extensions.mtram_results import MtramResults
 
 SLEEP = tram.datasets.load("sleepstudy")
 CAPPED = "Surv(pmin(Reaction, 340), Reaction < 340)"
@@ -66,6 +67,44 @@ def test_a_linear_margin_is_the_linear_mixed_model():
     )
 
 
+def test_uncorrelated_effects_are_those_of_lme4():
+    model = Lm("Reaction ~ Days", SLEEP)
+    fits = [Mtram(model, f"({effects} Subject)").fit() for effects in ("1 |", "Days ||", "Days |")]
+    assert fits[1].llf == pytest.approx(-876.0016, abs=1e-4)  # lmer(Reaction ~ Days + (Days || Subject), REML = FALSE)
+    assert fits[1].cov_re.iloc[0, 1] == 0
+    assert_allclose(fits[1].variance_params ** 2, np.diag(fits[1].cov_re))
+    table = tram.anova(*fits).iloc[1:]
+    assert_allclose(table["pvalue"], stats.chi2.sf(table["statistic"], 1) * [0.5, 1])
+    with pytest.warns(tram.ModelWarning, match="not nested"):
+        tram.anova(Mtram(model, "(0 + I(Days + 1) | Subject)"), fits[1])
+
+
+@pytest.mark.parametrize("scale_shift", [False, True])
+@pytest.mark.parametrize(
+    ("type", "at"),
+    [
+        ("lp", {}),
+        ("mean", {}),
+        ("trafo", {"q": [300]}),
+        ("survivor", {"q": [250, 350]}),
+        ("density", {"q": [300]}),
+        ("quantile", {"prob": [0.9]}),
+    ],
+)
+def test_standard_errors_of_predictions_are_the_delta_method_in_all_parameters(type, at, scale_shift):
+    fit = Mtram(Colr("Reaction ~ Days | Days", SLEEP, df=4, scale_shift=scale_shift), "(Days | Subject)").fit()
+
+    def predicted(params):
+        return np.ravel(
+            MtramResults(fit.spec, replace(fit.estimate, params=params)).predict({"Days": [1, 8]}, type, **at)
+        )
+
+    params = fit.estimate.params
+    jacobian = np.transpose([predicted(params + h) - predicted(params - h) for h in 1e-4 * np.eye(len(params))]) / 2e-4
+    expected = np.sqrt(fit.estimate.covariance.of(jacobian).diagonal())
+    assert_allclose(fit.get_prediction({"Days": [1, 8]}, type, **at).se, expected, rtol=1e-3)
+
+
 def test_a_mix_of_exact_and_censored_rows_has_the_likelihood_of_its_definition():
     fit = Mtram(Colr(f"{CAPPED} ~ Days", SLEEP), "(1 | Subject)").fit()
     gamma, effect = fit.variance_params.iloc[0], np.linspace(-8, 8, 1601)[:, None]
@@ -114,7 +153,7 @@ def test_marginal_effects_are_the_odds_ratios_of_the_predictions(intercept):
 
 def test_the_standard_error_of_a_marginal_effect_includes_the_variance(intercept):
     def marginal(params):
-        return type(intercept)(intercept.spec, replace(intercept.estimate, params=params)).marginal_params.item()
+        return MtramResults(intercept.spec, replace(intercept.estimate, params=params)).marginal_params.item()
 
     params = intercept.estimate.params
     gradient = np.array([(marginal(params + h) - marginal(params - h)) / 2e-6 for h in 1e-6 * np.eye(len(params))])
@@ -135,6 +174,7 @@ def test_incomplete_rows_predict_nan():
     fit = Mtram(BoxCox("Reaction ~ 1", SLEEP), "(Days | Subject)").fit()
     rows = pd.DataFrame({"Days": [1, np.nan, 1], "Subject": ["a", "a", None]})
     assert list(fit.predict(rows, "mean").isna()) == [False, True, False]
+    assert list(np.isnan(fit.get_prediction(rows, "survivor", q=[300]).se)) == [False, True, False]
     assert list(fit.simulate(rows, rng=0)[0].isna()) == [False, True, True]
 
 
@@ -199,7 +239,6 @@ def test_rows_that_the_model_drops_need_no_cluster():
         ("Reaction", {}, "(0 | Subject)", "no random effect"),
         ("Reaction", {}, "(1 | Subject) + (1 | Days)", "one term"),
         ("Reaction", {}, "(1 | Subject / Days)", "nested"),
-        ("Reaction", {}, "(Days || Subject)", "uncorrelated"),
     ],
 )
 def test_what_cannot_be_fitted_is_refused_by_name(response, options, formula, message):

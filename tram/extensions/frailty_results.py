@@ -1,6 +1,6 @@
 """A fitted frailty model: ordinary results, in which every standard error includes the frailty's parameter."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,10 +15,11 @@ from tram.engine.newton import Solution
 from tram.errors import OptionError
 from tram.extensions.covariance import PartialCovariance
 from tram.extensions.frailties import Frailty
+from tram.extensions.sensitivity import STEP, field_values, refuse_stepwise, working_slope
 from tram.inference.nesting import Nesting, why_not_nested
 from tram.inference.wald import critical_value
 from tram.prediction.delta import Linearized, Uncertainty
-from tram.prediction.distribution import OF_Z
+from tram.prediction.intervals import Prediction
 from tram.prediction.request import Request
 from tram.results import Results
 from tram.results.interpretation import is_location_scale, meaning
@@ -30,7 +31,6 @@ BOUNDARY = (
     "The frailty is estimated at its boundary: the data show none, and the fit is that without it. "
     "Its parameter has no standard error. Leave frailty= out."
 )
-_STEP = 1e-4
 
 
 @dataclass(frozen=True)
@@ -44,21 +44,11 @@ class WithFrailty(PartialCovariance):
 class _FrailtyRequest(Request):
     """Its gradients end with the derivative in the strength."""
 
-    @np.errstate(all="ignore")
     def linearized(self, value: Array, row: Array) -> Linearized:
         found, link = super().linearized(value, row), self.rows.link
         assert isinstance(link, Frailty)
-        in_strength = np.zeros(len(row))
-        if self.type not in ("lp", "trafo"):
-            # A type on the same working scale that keeps its digits in the tails.
-            type = {"density": "logdensity", "hazard": "loghazard"}.get(self.type, self.type)
-            type = "logcumhazard" if type in OF_Z or type == "odds" else type
-            layout = replace(self.rows.layout, distribution=replace(link, strength=link.strength + _STEP))
-            here, ahead = (
-                Request(rows, self.index, type, self.at).linearized(value, row)
-                for rows in (self.rows, replace(self.rows, layout=layout))
-            )
-            in_strength = np.nan_to_num((ahead.estimate - here.estimate) / (_STEP * here.slope), posinf=0, neginf=0)
+        layout = replace(self.rows.layout, distribution=replace(link, strength=link.strength + STEP))
+        in_strength = working_slope(self, replace(self.rows, layout=layout), value, row)
         return replace(found, gradient=sparse.hstack([found.gradient, sparse.csr_array(in_strength[:, None])], "csr"))
 
 
@@ -143,16 +133,16 @@ class FrailtyResults(Results):
         request = super()._request(*args, **named)
         if self._joint is None or request.stepwise:
             return request
-        return _FrailtyRequest(*(getattr(request, each.name) for each in fields(request)))
+        return _FrailtyRequest(**field_values(request))
 
     @spelled
     def get_prediction(
         self, newdata: Any = None, type: str = "lp", q: Any = None, prob: Any = None, *, original_scale: bool = False
-    ) -> Any:
+    ) -> Prediction:
         """As ``predict``, with standard errors and pointwise intervals that include the frailty's parameter."""
-        if type == "quantile" and self.spec.outcome.discrete and self._joint is not None:
-            raise OptionError("With frailty, quantiles of a discrete baseline have no intervals. Use type='survivor'.")
-        return super().get_prediction(newdata, type, q, prob, original_scale=original_scale)
+        request = self._request(newdata, type, q, prob, original_scale)
+        refuse_stepwise(request, "frailty")
+        return Prediction(request, self._uncertainty)
 
     @property
     def _conditional(self) -> Specification:

@@ -56,6 +56,11 @@ class JointSpecification:
     n_groups: int = 0
 
     @property
+    def uncorrelated(self) -> bool:
+        """Whether the random effects are written ``(x || id)``."""
+        return self.n_groups > 0 and "||" in self.terms.formula
+
+    @property
     def prefixes(self) -> list[str]:
         """What stands before the names of each margin's coefficients."""
         return [f"{name}." for name in self.names] if len(self.names) > 1 else [""]
@@ -246,5 +251,5 @@ def covariance_at(solution: Solution, constraints: Constraints) -> Covariance:
 
 
 def spans(larger: Array, smaller: Array) -> bool:
-    """Whether the columns of the design ``smaller`` are combinations of those of ``larger``. Both are whitened."""
-    return bool(np.allclose(smaller @ larger.T @ larger / larger.shape[1], smaller, atol=1e-6))
+    """Whether the columns of the design ``smaller`` are combinations of those of ``larger``."""
+    return bool(np.allclose(np.linalg.lstsq(larger.T, smaller.T, rcond=None)[0].T @ larger, smaller, atol=1e-6))

@@ -1,19 +1,22 @@
 """A margin's predictions inside a joint model. They are the family's own, from an adjusted distribution."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 from tram.arrays import Array, Covariates
 from tram.distributions import Distribution
 from tram.engine.layout import Layout
 from tram.errors import warn
 from tram.extensions.margin import NORMAL, from_normal_scores, normal_scores
+from tram.extensions.sensitivity import STEP, field_values, working_slope
 from tram.formula.frame import NewRows
+from tram.prediction.delta import Linearized
 from tram.prediction.distribution import ConditionalDistribution
+from tram.prediction.request import Request
 from tram.results.predictions import Predictions
 
 Adjustment = Callable[[ConditionalDistribution], ConditionalDistribution]
@@ -46,15 +49,32 @@ class _SpreadLayout(Layout):
         return location / covariates.spread, stretch / covariates.spread
 
 
-def _fields(value: Any) -> dict[str, Any]:
-    return {each.name: getattr(value, each.name) for each in fields(value)}
-
-
 def widened(rows: ConditionalDistribution, spread: Array) -> ConditionalDistribution:
     """``F(z / spread)``, with one spread a row. Where that is NaN, so is the row."""
     known = np.isfinite(spread)
-    covariates = _SpreadCovariates(**_fields(rows.covariates), spread=np.where(known, spread, 1))
-    return replace(rows, layout=_SpreadLayout(**_fields(rows.layout)), covariates=covariates, valid=rows.valid & known)
+    covariates = _SpreadCovariates(**field_values(rows.covariates), spread=np.where(known, spread, 1))
+    return replace(
+        rows, layout=_SpreadLayout(**field_values(rows.layout)), covariates=covariates, valid=rows.valid & known
+    )
+
+
+@dataclass(frozen=True)
+class WidenedRequest(Request):
+    """For ``widened`` rows. Gradients end with further parameters, in which log spread has ``spread_jacobian``."""
+
+    spread_jacobian: Any = None
+
+    def linearized(self, value: Array, row: Array) -> Linearized:
+        found, layout, covariates = super().linearized(value, row), self.rows.layout, self.rows.covariates
+        gradient, in_spread = found.gradient.tocoo(), np.zeros(len(row))
+        if isinstance(covariates, _SpreadCovariates):  # the linear predictor is not widened
+            nudged = replace(self.rows, covariates=replace(covariates, spread=covariates.spread * np.exp(STEP)))
+            in_spread = working_slope(self, nudged, value, row)
+            if not layout.scale_shift:  # then the family's chain rule takes the shift to be unscaled
+                shift = (gradient.col >= layout.n_baseline) & (gradient.col < layout.n_baseline + layout.shift.size)
+                gradient.data = gradient.data / np.where(shift, covariates.spread[row][gradient.row], 1)
+        further = sparse.coo_array(np.nan_to_num(self.spread_jacobian[:, row] * in_spread).T)
+        return replace(found, gradient=sparse.hstack([gradient, further], "csr"))
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from tram.arrays import Array
-from tram.engine.constraints import Constraints
+from tram.engine.constraints import Constraints, Linear
 from tram.engine.newton import MAXITER, Solution, make_feasible, maximize
 from tram.errors import DataError, FormulaError, LimitError, OptionError, warn
 from tram.estimation import estimate
 from tram.extensions import joint
 from tram.extensions.clustered import NODES, ClusterLikelihood, at_boundary, triangle
-from tram.extensions.mtram_results import BOUNDARY, MtramResults, read_groups
+from tram.extensions.mtram_results import BOUNDARY, MtramResults, estimated_entries, read_groups
 from tram.formula.scope import caller_names
 from tram.formula.syntax import Node, parse
 from tram.spelling import spelled
@@ -34,8 +34,8 @@ class Mtram(joint.JointModel):
     model : model or results
         Any family, without weights or truncation. Its rows may come in any order.
     formula : str
-        ``"(1 | id)"`` for a random intercept, or ``"(x | id)"`` for a correlated intercept and slope. The
-        columns come from the model's data.
+        ``"(1 | id)"`` for a random intercept, ``"(x | id)"`` for a correlated intercept and slope, or
+        ``"(x || id)"`` for uncorrelated ones. The columns come from the model's data.
     env : mapping, optional
         Where the formula finds functions and constants. By default, where the caller would.
     """
@@ -74,10 +74,15 @@ class Mtram(joint.JointModel):
         if len(design) > most:
             raise LimitError(f"{formula} has {len(design)} random effects, and the limit for this response is {most}.")
         joint.check_size(margin.spec.layout.size, len(codes), "Mtram")
-        # Whitening from the last column on keeps Λ lower triangular.
-        whitening = joint.whitening(design[::-1], terms.shift.names[::-1], formula)[::-1, ::-1]
+        # Whitening from the last column on keeps Λ lower triangular, and mere scaling keeps it diagonal.
+        whitening, uncorrelated = (
+            joint.whitening(design[::-1], terms.shift.names[::-1], formula)[::-1, ::-1],
+            "||" in formula,
+        )
+        if uncorrelated:
+            whitening = np.diag((design**2).mean(axis=1) ** -0.5)
         self.models, self.design, self.cluster = (margin,), whitening.T @ design, codes
-        if not _determines_covariance(self.design, codes):
+        if not _determines_covariance(self.design, codes, uncorrelated):
             raise DataError(
                 f"The data cannot determine all variances and correlations of {formula}, as when a variable with two "
                 f"values is constant within each '{grouping.label}'. Leave it out of the random effects."
@@ -99,6 +104,8 @@ class Mtram(joint.JointModel):
         margin, size, edge = self.models[0], len(self.design), self.spec.edges[0]
         independent = estimate(margin, margin.problem.solve(), None)
         constraints = self._constraints(edge + size * (size + 1) // 2)
+        held = np.eye(constraints.fixed.rows.shape[1])[edge:][~estimated_entries(self.spec)]
+        constraints = constraints.holding(Linear(held, np.zeros(len(held))))
         # Λ's diagonal is left free, since a column's sign changes nothing. Zero is then no trap, only a saddle.
         solution = self._climb(self._start(independent.params, 1.0, constraints), constraints, maxiter)
         if not solution.converged or at_boundary(triangle(solution.params[edge:], size)):
@@ -108,9 +115,8 @@ class Mtram(joint.JointModel):
         root, trouble = triangle(solution.params[edge:], size), None
         if np.abs(root).max() > (_LARGEST_SPREAD if solution.converged else 10):
             trouble = (
-                f"The variance of {self.spec.terms.formula} grows without bound, so no estimate exists: "
-                "within clusters, "
-                f"'{self.spec.names[0]}' hardly varies. Use one row a cluster, or fewer random effects."
+                f"The variance of {self.spec.terms.formula} grows without bound, so no estimate exists: within "
+                f"clusters, '{self.spec.names[0]}' hardly varies. Use one row a cluster, or fewer random effects."
             )
         found = self._estimate([independent], solution, joint.covariance_at(solution, constraints), trouble)
         if found.problem is None and at_boundary(root):
@@ -146,17 +152,19 @@ class Mtram(joint.JointModel):
         )
         if solution.converged and (error := abs(check.value(solution.params) - solution.value)) > 10 * allowed:
             warn(
-                f"The integral over {self.spec.terms.formula} is accurate only to about {error:.2g} in "
-                "the log-likelihood, "
+                f"The integral over {self.spec.terms.formula} is off by about {error:.2g} in the log-likelihood, "
                 "since the random effects are very large. Read the variances with care, or use fewer effects."
             )
         return replace(solution, iterations=steps + solution.iterations)
 
 
-def _determines_covariance(design: Array, cluster: Array) -> bool:
+def _determines_covariance(design: Array, cluster: Array, uncorrelated: bool) -> bool:
     """Whether no two values of G give the same ``U G U'`` in every cluster."""
     size = len(design)
     grams = np.array([np.bincount(cluster, left * right) for left in design for right in design])
+    if uncorrelated:
+        squares = (grams * grams).sum(axis=1).reshape(size, size)
+        return np.linalg.matrix_rank(squares, 1e-10 * squares.max()) == size
     products = (grams @ grams.T).reshape(size, size, size, size).transpose(0, 2, 1, 3)
     symmetric = products + products.transpose(0, 1, 3, 2)
     return np.linalg.matrix_rank(symmetric.reshape(size**2, -1), 1e-10 * symmetric.max()) == size * (size + 1) // 2
@@ -164,12 +172,10 @@ def _determines_covariance(design: Array, cluster: Array) -> bool:
 
 def _split(formula: Any) -> tuple[Node, Node]:
     """The effects and the grouping of ``(effects | grouping)``."""
-    advice = (
-        "Write one term, such as '(1 | id)' or '(x | id)'. Crossed, nested and uncorrelated effects are not supported."
-    )
-    if not isinstance(formula, str) or formula.count("|") != 1:
+    advice = "Write one term: '(1 | id)', '(x | id)' or '(x || id)'. Crossed and nested effects are not supported."
+    if not isinstance(formula, str) or formula.replace("||", "|").count("|") != 1:
         raise FormulaError(f"Cannot use {formula!r} for the random effects. {advice}")
-    node = parse(formula.strip().removeprefix("~"))
+    node = parse(formula.replace("||", "|").strip().removeprefix("~"))
     while node.kind == "group":
         node = node.args[0]
     if (node.kind, node.value) != ("binary", "|") or node.args[1].kind == "sum" or node.args[1].value in ("/", "*"):

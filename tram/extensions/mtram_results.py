@@ -11,14 +11,17 @@ from tram.errors import OptionError
 from tram.extensions import joint
 from tram.extensions.clustered import NODES, ClusterLikelihood, at_boundary, triangle
 from tram.extensions.margin import NORMAL
-from tram.extensions.marginal import MarginPredictions, at_normal_scores, widened
+from tram.extensions.marginal import MarginPredictions, WidenedRequest, at_normal_scores, widened
 from tram.extensions.results import Estimates, JointResults
+from tram.extensions.sensitivity import field_values, refuse_stepwise
 from tram.formula.scope import Scope
 from tram.formula.syntax import Node
 from tram.formula.values import as_factor
 from tram.inference.nesting import Nesting, why_not_nested
 from tram.prediction import tables
+from tram.prediction.delta import Uncertainty
 from tram.prediction.distribution import ConditionalDistribution
+from tram.prediction.intervals import Prediction
 from tram.results.interpretation import is_location_scale, meaning
 from tram.spelling import spelled
 from tram.summary import Summary, Table, coefficient_table, number
@@ -43,6 +46,12 @@ def read_groups(node: Node, scope: Scope) -> tuple[Array, list[Any]]:
     return groups.codes, list(groups.levels)
 
 
+def estimated_entries(spec: joint.JointSpecification) -> Array:
+    """Which of Λ's entries, listed by columns, are not held at zero."""
+    column, row = np.triu_indices(len(spec.whitening))
+    return (column == row) | (not spec.uncorrelated)
+
+
 class _Marginal(MarginPredictions):
     """The margin with the population-level coefficients, for the family to read."""
 
@@ -62,7 +71,7 @@ class MtramResults(JointResults):
     @property
     def _root(self) -> Array:
         """Λ on the whitened columns, with either sign in each column."""
-        return triangle(self._parts[-1], len(self.spec.whitening))
+        return triangle(self._parts[-1] * estimated_entries(self.spec), len(self.spec.whitening))
 
     @property
     def _signs(self) -> Array:
@@ -73,10 +82,17 @@ class MtramResults(JointResults):
         names, size = self.spec.terms.shift.names, len(self.spec.whitening)
         column, row = np.triu_indices(size)
         jacobian = self.spec.whitening[np.ix_(row, row)] * (column == column[:, None]) * self._signs[column]
+        kept = estimated_entries(self.spec)
+        jacobian, row, column = jacobian[kept], row[kept], column[kept]
         group = self.spec.terms.response.label
         labels = [".".join([group, *dict.fromkeys([names[j], names[k]])]) for j, k in zip(row, column)]
         covariance = self._dependence_covariance(jacobian) * (np.nan if at_boundary(self._root) else 1)
         return Estimates(pd.Series(jacobian @ self._parts[-1], labels), covariance)
+
+    @property
+    def n_params(self) -> int:
+        """All estimated parameters: the baseline, the coefficients and ``variance_params``."""
+        return self.spec.margins[0].layout.n_params + int(estimated_entries(self.spec).sum())
 
     @property
     def variance_params(self) -> pd.Series:
@@ -149,6 +165,19 @@ class MtramResults(JointResults):
         """As in the family, for a row of an unknown cluster. ``"lp"`` uses ``params``; ``"trafo"`` is z / d."""
         return self._widened(newdata).predict(newdata, type, q, prob, original_scale=original_scale)
 
+    @spelled
+    def get_prediction(
+        self, newdata: Any = None, type: str = "lp", q: Any = None, prob: Any = None, *, original_scale: bool = False
+    ) -> Prediction:
+        """As ``predict``, with standard errors and pointwise intervals: call ``summary_frame()`` on the result."""
+        request = self._widened(newdata)._request(newdata, type, q, prob, original_scale)
+        refuse_stepwise(request, "random effects")
+        design, (column, row) = self._term_rows(newdata)[1], np.triu_indices(len(self._root))
+        loadings = self._root.T @ design
+        jacobian = design[row] * loadings[column] / (1 + (loadings**2).sum(axis=0))
+        uncertainty = Uncertainty(self.estimate.covariance, len(self.estimate.params))
+        return Prediction(WidenedRequest(**field_values(request), spread_jacobian=jacobian), uncertainty)
+
     def _clusters(self, newdata: Any) -> Array:
         terms = self.spec.terms
         return self.model.cluster if newdata is None else read_groups(terms.response, terms.scope(newdata))[0]
@@ -184,6 +213,13 @@ class MtramResults(JointResults):
 
     # Reports
 
+    def _spans_effects(self, smaller: "MtramResults") -> bool:
+        own, other = self.model.design, smaller.model.design
+        if not self.spec.uncorrelated:
+            return joint.spans(own, other)
+        matched = all(any(joint.spans(mine[None], column[None]) for mine in own) for column in other)
+        return matched and (smaller.spec.uncorrelated or len(other) == 1)
+
     def anova_nesting(self, smaller: Any) -> Nesting:
         """How ``smaller`` lies within this model, for ``tram.anova``."""
         inner, n_effects = smaller.anova_models[0], len(self.model.design)
@@ -192,7 +228,7 @@ class MtramResults(JointResults):
         if isinstance(smaller, MtramResults):
             if not np.array_equal(*(pd.factorize(each.model.cluster)[0] for each in (smaller, self))):
                 return Nesting("their clusters differ")
-            if not joint.spans(self.model.design, smaller.model.design):
+            if not self._spans_effects(smaller):
                 return Nesting("its random effects are not within the other's")
             n_effects -= len(smaller.model.design)
         return Nesting(why_not_nested(inner, self.anova_models[0]), n_boundary=n_effects)

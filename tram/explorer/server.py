@@ -77,6 +77,7 @@ class Explorer:
             lifespan="off",
             log_config=None,
             ws_max_size=1_000_000,
+            ws_per_message_deflate=False,  # the pictures are compressed already
             timeout_graceful_shutdown=2,
         )
         self._server = uvicorn.Server(config)

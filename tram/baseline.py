@@ -10,7 +10,7 @@ import pandas as pd
 
 from tram import limits
 from tram.arrays import Array, Response
-from tram.bases.adaptive import adaptive_spline, default_size, straightest_axis
+from tram.bases.adaptive import adaptive_spline, default_size
 from tram.bases.axes import Axis, Identity, Logarithm, Ranks
 from tram.bases.base import Basis
 from tram.bases.bernstein import pretransformation, quantile_support
@@ -18,6 +18,7 @@ from tram.bases.discrete import DiscreteBasis, mass_points
 from tram.bases.marginal import Marginal
 from tram.bases.outcome import Outcome
 from tram.bases.smooth import BernsteinBasis, LinearBasis
+from tram.bases.straighten import straightest_axis
 from tram.errors import DataError, LimitError, OptionError, choose, flag, listing
 from tram.formula.responses import Observed
 from tram.formula.values import label, where
@@ -140,13 +141,15 @@ def choose_outcome(baseline: Baseline, options: BasisOptions, observed: Observed
     if negative.any() and (baseline.anchored or (baseline.times and observed.survival and options.bounds is None)):
         raise DataError(f"The time '{name}' is negative ({where(index, negative)}). Correct or drop these rows.")
     # Rows left-censored at zero, as in a tobit model, say that the response goes on below it.
-    times = (observed.survival or baseline.times) and not (negative | ((response.upper == 0) & ~response.exact)).any()
+    goes_below = (negative | ((response.upper == 0) & ~response.exact)).any()
+    # R's baseline takes only Surv() for a time.
+    times = (observed.survival or baseline.anchored or (baseline.times and not options.bernstein)) and not goes_below
     low, high = (
         (0.0 if times or logarithmic else -np.inf, np.inf) if options.bounds is None else map(float, options.bounds)
     )
     if options.bounds is not None and (outside := (response.upper < low) | (response.lower > high)).any():
         raise DataError(f"'{name}' lies outside bounds={tuple(options.bounds)} ({where(index, outside)}). Widen them.")
-    grid = np.unique(response.upper[response.exact]) if observed.as_interval else None
+    grid = mass_points(response) if observed.as_interval else None
     return Outcome("continuous", (max(low, 0.0) if logarithmic else low, high), grid)
 
 

@@ -79,6 +79,30 @@ class Asinh(Axis):
         return -0.5 * np.log1p(((y - self.center) / self.spread) ** 2) - np.log(self.spread)
 
 
+@dataclass(frozen=True)
+class TwoAsinh(Axis):
+    """The mean of two ``Asinh`` axes. It opens up both of the places where a response piles up, as a logit does."""
+
+    low: float
+    high: float
+    spread: float
+    label = "asinh(y), about two centres"
+
+    def _parts(self) -> tuple[Asinh, Asinh]:
+        return Asinh(self.low, self.spread), Asinh(self.high, self.spread)
+
+    def forward(self, y: Array) -> Array:
+        first, second = self._parts()
+        return (first.forward(y) + second.forward(y)) / 2
+
+    def inverse(self, u: Array) -> Array:
+        half = (self.high - self.low) / 2
+        return self.low + half + np.hypot(self.spread * np.sinh(u), half * np.tanh(u)) * np.sign(u)
+
+    def log_slope(self, y: Array) -> Array:
+        return np.log(sum(0.5 / np.hypot(self.spread, y - center) for center in (self.low, self.high)))
+
+
 @dataclass(frozen=True, eq=False)
 class SmoothedLogit(Axis):
     """R's pre-transformation: a Bernstein polynomial of high order on ``[start, end]``, with tangents beyond.

@@ -4,7 +4,7 @@ from importlib import import_module
 
 _NAMES = {
     "tram.baseline": "Baseline",
-    "tram.bases.axes": "Asinh Identity Logarithm Ranks SmoothedLogit",
+    "tram.bases.axes": "Asinh Identity Logarithm Ranks SmoothedLogit TwoAsinh",
     "tram.bases.discrete": "DiscreteBasis",
     "tram.bases.outcome": "Outcome",
     "tram.bases.smooth": "BernsteinBasis LinearBasis SplineBasis",

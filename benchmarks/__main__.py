@@ -1,0 +1,88 @@
+"""Run the suites and print their tables: ``python -m benchmarks [SUITE ...] [--write]``.
+
+``--write`` also replaces the suites' tables, and the plot, that docs/performance.md includes.
+"""
+
+import argparse
+from importlib import import_module
+from pathlib import Path
+
+SUITES = [
+    "families",
+    "r_peers",
+    "shapes",
+    "scaling",
+    "predictions",
+    "inference",
+    "extensions",
+    "interfaces",
+    "explorer",
+    "large",
+]
+FIGURES = Path(__file__).parents[1] / "docs" / "figures"
+
+
+def figure(value):
+    return f"{value:,.0f}" if value >= 1_000 else f"{value:.3g}"
+
+
+def ratio(timing):
+    """In bold if it misses its target."""
+    found = timing.seconds / timing.peer_seconds
+    return f"**{found:.3g}, a miss**" if timing.target and found > timing.target else f"{found:.2g}"
+
+
+def long_table(timings):
+    yield "| Case | Rows | tram, s | Peer | Peer, s | Ratio | Target |\n|---|--:|--:|---|--:|--:|--:|"
+    for each in timings:
+        peer = (
+            [figure(each.peer_seconds), ratio(each)] if each.peer_seconds else ["not installed" * bool(each.peer), ""]
+        )
+        cells = [each.case.replace("|", r"\|"), f"{each.rows:,}" if each.rows else "", figure(each.seconds), each.peer]
+        yield "| " + " | ".join([*cells, *peer, f"{each.target:.2g}" if each.target else ""]) + " |"
+
+
+def wide_table(timings):
+    """Ratios, with a line for each case and a column for each size."""
+    sizes = {each.rows: each.peer_seconds for each in timings}
+    yield "| Rows | " + " | ".join(f"{rows:,}" for rows in sizes) + " |\n|---|" + "--:|" * len(sizes)
+    yield "| OLS, seconds | " + " | ".join(map(figure, sizes.values())) + " |"
+    for case in dict.fromkeys(each.case for each in timings):
+        yield f"| {case} | " + " | ".join(ratio(each) for each in timings if each.case == case) + " |"
+
+
+def plot(timings):
+    from matplotlib.figure import Figure
+
+    drawing = Figure(figsize=(6.5, 4), layout="constrained")
+    axes = drawing.subplots()
+    for case in ("Lm", "Colr", "Colr, Bernstein", "Coxph", "Polr", "Cotram"):
+        axes.loglog(*zip(*((each.rows, each.seconds) for each in timings if each.case == case)), ".-", label=case)
+    axes.loglog(*zip(*{each.rows: each.peer_seconds for each in timings}.items()), "k--", label="statsmodels OLS")
+    axes.set(xlabel="rows", ylabel="seconds, from formula to printed summary")
+    axes.legend(frameon=False)
+    drawing.savefig(FIGURES / "time-by-rows.png", dpi=110)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", default=SUITES, metavar="SUITE", help=", ".join(SUITES))
+    parser.add_argument("--write", action="store_true")
+    arguments = parser.parse_args()
+    for suite in arguments.suites:
+        try:
+            timings = list(import_module(f"benchmarks.{suite}").run())
+        except ModuleNotFoundError as error:
+            print(f"## {suite}\n\nNot run: {error.name} is not installed.\n")
+            continue
+        table = "\n".join((wide_table if suite == "families" else long_table)(timings)) + "\n"
+        print(f"## {suite}\n\n{table}", flush=True)
+        if arguments.write:
+            FIGURES.mkdir(exist_ok=True)
+            (FIGURES / f"{suite}.txt").write_text(table, encoding="utf-8")
+            if suite == "families":
+                plot(timings)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,14 +1,13 @@
 """Comparing fits that need not be nested, on the original scale of their response."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tram.arrays import Array, Response, take
+from tram.arrays import Array, Response
 from tram.errors import DataError, OptionError, listing, warn
-from tram.formula.frame import ModelFrame, NewRows
+from tram.formula.frame import NewRows
 from tram.formula.values import where
 from tram.model import TransformationModel
 from tram.prediction.moments import level_numbers
@@ -127,20 +126,6 @@ def _folds(fits: list[Results], count: Any, rng: Any) -> Array:
     return (np.random.default_rng(rng).permutation(n_units) % count)[units]
 
 
-def _some_rows(frame: ModelFrame, rows: Array) -> ModelFrame:
-    """The rows at these positions, without their clusters."""
-    observed = replace(frame.observed, response=frame.observed.response.take(rows))
-    return replace(
-        frame,
-        observed=observed,
-        covariates=frame.covariates.take(rows),
-        weights=None if frame.weights is None else take(frame.weights, rows),
-        clusters=None,
-        index=frame.index[rows],
-        rows=rows if frame.rows is None else frame.rows[rows],
-    )
-
-
 def _held_out(fit: Results, folds: Array) -> Array:
     """Each row's log-likelihood under the fit to the other folds. The basis is chosen anew from those."""
     model, frame = fit.model, fit.model.frame
@@ -148,7 +133,7 @@ def _held_out(fit: Results, folds: Array) -> Array:
     for fold in range(folds.max() + 1):
         held = np.flatnonzero(folds == fold)
         try:
-            rest = _some_rows(frame, np.flatnonzero(folds != fold))
+            rest = frame.take(np.flatnonzero(folds != fold))
             refit = model.varied(frame=rest, basis=model.basis_options.basis).fit()
         except DataError as error:
             raise DataError(f"{_label(fit)} cannot be fitted without fold {fold + 1}. {error} Or raise cv.") from None

@@ -119,6 +119,18 @@ class ModelFrame:
         """The fitted rows, with all their columns."""
         return self.source if self.rows is None else self.source.iloc[self.rows]
 
+    def take(self, rows: Array) -> "ModelFrame":
+        """The rows at these positions, without their clusters."""
+        return replace(
+            self,
+            observed=replace(self.observed, response=self.observed.response.take(rows)),
+            covariates=self.covariates.take(rows),
+            weights=None if self.weights is None else self.weights[rows],
+            clusters=None,
+            index=self.index[rows],
+            rows=rows if self.rows is None else self.rows[rows],
+        )
+
 
 def evaluate(scope: Scope, nodes: Iterable[Node]) -> tuple[dict[str, Any], dict[Node, Array]]:
     """The variables' values by their text, and the missing rows of those that have any."""

@@ -17,18 +17,6 @@ if TYPE_CHECKING:
     from tram.results.fit import Fit
 
 
-def _some_rows(frame: ModelFrame, rows: Array, weights: Array | None) -> ModelFrame:
-    return replace(
-        frame,
-        observed=replace(frame.observed, response=frame.observed.response.take(rows)),
-        covariates=frame.covariates.take(rows),
-        weights=weights,
-        clusters=None,
-        index=frame.index[rows],
-        rows=rows if frame.rows is None else frame.rows[rows],
-    )
-
-
 @dataclass(frozen=True)
 class Redrawn:
     """Draws rows, or whole ``clusters``, with replacement. A row drawn twice gets twice the weight."""
@@ -45,7 +33,7 @@ class Redrawn:
             counts = np.bincount(rng.integers(n_units, size=n_units), minlength=n_units).astype(float)
             counts = (counts if self.clusters is None else counts[self.clusters]) * (1 if weights is None else weights)
         rows = np.flatnonzero(counts)
-        return _some_rows(self.frame, rows, counts[rows])
+        return replace(self.frame.take(rows), weights=counts[rows])
 
 
 @dataclass(frozen=True)
@@ -94,7 +82,7 @@ class Simulated:
             )
         if frame.weights is not None:
             rows = repeated_rows(frame.weights, "method='parametric'", "Use method='rows'.")
-            frame = _some_rows(frame, rows, None)
+            frame = replace(frame.take(rows), weights=None)
             response = frame.observed.response
         y = np.where(response.upper < np.inf, response.upper, response.lower)
         valid = np.ones(len(y), bool)

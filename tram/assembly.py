@@ -20,7 +20,7 @@ from tram.engine.layout import Layout
 from tram.errors import DataError, LimitError, OptionError, listing, suggestion, warn
 from tram.formula.frame import Recipe
 
-_RELATION = re.compile(r"(>=|<=|==|=|>|<)(?=[^\])]*$)")
+_RELATION = re.compile(r"[<>=]=?")
 
 
 def make_strata(recipe: Recipe, covariates: Covariates) -> Strata:
@@ -170,13 +170,18 @@ def parse_relation(text: Any, names: Sequence[str]) -> tuple[str, Array, Array]:
     """``"a - b >= 1"`` as its relation, rows and values."""
     from patsy import DesignInfo, PatsyError
 
-    found = _RELATION.findall(text) if isinstance(text, str) else []
+    # A name such as I(x > 0) has relations of its own.
+    own = "|".join(re.escape(name) for name in sorted(names, key=len, reverse=True) if _RELATION.search(name))
+    masked = re.sub(own, lambda name: " " * len(name[0]), text) if isinstance(text, str) else ""
+    found = list(_RELATION.finditer(masked))
     if len(found) != 1:
-        raise OptionError(f"Each of constraints must be one relation such as 'x >= 0', not {text!r}.")
+        raise OptionError(
+            f"Each of constraints must be one relation such as 'x >= 0', not {text!r}. Write a range as two."
+        )
     try:
-        parsed = DesignInfo(list(names)).linear_constraint(_RELATION.sub("=", text))
+        parsed = DesignInfo(list(names)).linear_constraint(f"{text[: found[0].start()]}={text[found[0].end() :]}")
     except PatsyError as error:
         raise OptionError(
             f"Cannot read the constraint '{text}': {error.message}. The coefficients are {listing(names)}."
         ) from None
-    return found[0], parsed.coefs, parsed.constants[:, 0]
+    return found[0][0], parsed.coefs, parsed.constants[:, 0]

@@ -1,14 +1,14 @@
 """From the solver's answer to an estimate: its covariance, and whether it can be trusted."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from tram.arrays import Array
-from tram.bases.discrete import DiscreteBasis
 from tram.engine.covariance import Covariance
-from tram.engine.existence import undetermined
+from tram.engine.existence import Undetermined, undetermined
 from tram.engine.newton import Solution
 from tram.errors import ConvergenceWarning, DataError, OptionError, choose, listing, warn
 
@@ -55,6 +55,8 @@ def estimate(model: "TransformationModel", solution: Solution, cov_type: str | N
     trouble = diagnose(model, solution, covariance)
     if trouble:
         warn(trouble, ConvergenceWarning)
+    elif model.spec.layout.scale_shift:
+        _warn_of_overflow(model, solution.params)
     n_clusters = None
     if cov_type != "nonrobust":
         meat, n_clusters = model.meat(solution.params, cov_type == "cluster")
@@ -66,22 +68,34 @@ def estimate(model: "TransformationModel", solution: Solution, cov_type: str | N
     return Estimate(*found, *model.counts, n_clusters, constrained)
 
 
+def _warn_of_overflow(model: "TransformationModel", params: Array) -> None:
+    """Under ``scale_shift`` the shift coefficients are reported where the scale columns are 0."""
+    layout = model.spec.layout
+    if abs(layout.scale.center @ layout.scale.coefficients(params[layout.size - layout.scale.size :])) > 600:
+        warn(
+            f"The scale terms {listing(model.spec.recipe.scale.names)} lie so far from 0 that the shift coefficients "
+            "there are beyond the range of numbers. Predictions hold. Centre these terms, as with scale()."
+        )
+
+
 def diagnose(model: "TransformationModel", solution: Solution, covariance: Covariance) -> str | None:
     """Why the solution is not a finite, unique maximum; None if it is."""
     spec, layout = model.spec, model.spec.layout
     name = spec.response_name
-    if model.endless_strata:
+    if endless := model.endless_strata or _censored_groups(model):
         return (
-            f"The baseline does not exist in the stratum {listing(model.endless_strata)}, where '{name}' is always "
+            f"The baseline does not exist in the stratum {listing(endless)}, where '{name}' is always "
             "censored or in one category. The coefficients are those without it. Merge or drop that stratum."
         )
     theta = layout.split(solution.params)[0]
     if not solution.converged and np.abs(theta).max() > 1e6 and model.marginal.has_exact:
+        terms = [*spec.recipe.term_columns, *(spec.recipe.strata.variables if spec.recipe.strata else [])]
         return (
-            f"The estimates do not exist: the terms {listing(spec.recipe.term_columns)} reproduce '{name}' exactly "
+            f"The estimates do not exist: the terms {listing(terms)} reproduce '{name}' exactly "
             "in all or some rows. Remove a term that is computed from the response, or use more rows."
         )
     found = undetermined(layout, solution.params, covariance, model.problem.likelihood.mean_weight, solution.converged)
+    found = found or _still_rising(model, solution, covariance)
     if found is not None:
         names = listing(np.array(spec.recipe.coefficient_names)[found.coefficients])
         if found.infinite:
@@ -100,22 +114,74 @@ def diagnose(model: "TransformationModel", solution: Solution, covariance: Covar
             f"The fit did not converge in {solution.iterations} iterations, so its numbers cannot be trusted. "
             "Raise maxiter, use fewer terms, or centre the variables of a model with scale terms."
         )
-    if (
-        isinstance(layout.basis, DiscreteBasis)
-        and spec.outcome.kind == "ordinal"
-        and model.held_sample.covariates.cell is not None
-    ):
+    if spec.outcome.kind == "ordinal":
         return _empty_end_category(model)
-    return None
+    return _one_inspection(model)
+
+
+@np.errstate(all="ignore")
+def _still_rising(model: "TransformationModel", solution: Solution, covariance: Covariance) -> Undetermined | None:
+    """Huge coefficients that can grow further at no loss.
+
+    In Cauchy tails the curvature is lost to rounding long before the climb ends, so standard errors do not tell.
+    """
+    layout, params = model.spec.layout, solution.params
+    start = layout.n_baseline
+    if np.abs(params[start:]).max(initial=0) < 1e3:
+        return None
+    step = covariance.solve(np.where(np.arange(len(params)) < start, 0, params))
+    step *= 0.1 * np.linalg.norm(params[start:]) / np.linalg.norm(step[start:])
+    problem = model.problem
+    floor = solution.value - 1e-6 * problem.likelihood.mean_weight
+    if problem.constraints.violated(params + step, -1e-6) or not problem.likelihood.value(params + step) >= floor:
+        return None
+    jacobian = layout.coefficient_jacobian(params)
+    share = np.abs(jacobian @ step) / np.linalg.norm(jacobian, axis=1)
+    return Undetermined(share > 0.05 * np.nanmax(share), infinite=True)
+
+
+def _open_ends(model: "TransformationModel") -> Iterator[tuple[str, float, float]]:
+    """For each group of rows with a baseline of its own, the shares that are open below and open above."""
+    sample, strata = model.held_sample, model.spec.recipe.strata
+    if strata is None:
+        return
+    cell, varying = sample.covariates.cell, sample.covariates.varying
+    below, above = sample.response.lower == -np.inf, sample.response.upper == np.inf
+    if cell is not None:
+        counts = np.maximum(np.bincount(cell), 1)
+        yield from zip(strata.cell_names(), np.bincount(cell, below) / counts, np.bincount(cell, above) / counts)
+    # The sketch of a large Dask frame need not hold a rare group's events.
+    elif varying is not None and len(sample) == model.counts.nobs and (below.any() or above.any()):
+        yield from ((name, below[rows].mean(), above[rows].mean()) for name, rows in strata.groups(varying))
+
+
+def _censored_groups(model: "TransformationModel") -> list[str]:
+    """Under numeric or additive strata, the groups that are all censored on one side."""
+    if model.held_sample.covariates.varying is None or model.spec.baseline.anchored:
+        return []
+    return [name for name, below, above in _open_ends(model) if max(below, above) == 1]
 
 
 def _empty_end_category(model: "TransformationModel") -> str | None:
-    response, cell, strata = model.held_sample.response, model.held_sample.covariates.cell, model.spec.recipe.strata
-    assert cell is not None and strata is not None
-    lacking = (np.bincount(cell, response.lower == -np.inf) == 0) | (np.bincount(cell, response.upper == np.inf) == 0)
-    if not lacking.any():
+    lacking = [name for name, below, above in _open_ends(model) if min(below, above) == 0]
+    if not lacking:
         return None
     return (
-        f"A threshold does not exist in the stratum {listing(np.array(strata.cell_names())[lacking])}, which has no "
-        f"row in an end category of '{model.spec.response_name}'. The coefficients hold. Merge categories or strata."
+        f"A threshold does not exist in the stratum {listing(lacking)}, which has no row in an end category "
+        f"of '{model.spec.response_name}'. The coefficients hold. Merge categories or strata."
+    )
+
+
+def _one_inspection(model: "TransformationModel") -> str | None:
+    """Rows that are all censored at one value tell the probability there, and nothing of the baseline's slope."""
+    spec, response = model.spec, model.held_sample.response
+    if model.marginal.has_exact or spec.outcome.discrete or spec.baseline.slope is not None:
+        return None
+    ends = np.concatenate([response.lower[response.lower > spec.outcome.bounds[0]], response.upper])
+    ends = ends[ends < np.inf]
+    if ends.min() < ends.max():
+        return None
+    return (
+        f"The data do not identify the baseline: all rows of '{spec.response_name}' are censored at {ends[0]:g}, so "
+        "only the probability of that value is known. The coefficients hold. Use Polr for a binary response."
     )

@@ -16,6 +16,7 @@ from tram.bases.base import Basis
 from tram.bases.marginal import Marginal
 from tram.distributions import Distribution
 from tram.engine.covariance import meat
+from tram.engine.layout import Layout
 from tram.engine.likelihood import Likelihood
 from tram.engine.newton import MAXITER, watched
 from tram.engine.problem import Problem, marginal_start, pilot_likelihood
@@ -180,10 +181,7 @@ class TransformationModel(Named):
     def problem(self) -> Problem:
         """The likelihood and constraints, in the engine's coordinates."""
         layout, sample = self.spec.layout, self.held_sample
-        offset = layout.shift.predictor(sample.covariates.shift[:, :1000], np.zeros(layout.shift.size))
-        if sample.covariates.offset is not None:
-            offset += sample.covariates.offset[:1000]
-        start = marginal_start(layout, self.marginal, float(offset.mean()))
+        start = marginal_start(layout, self.marginal, _typical_offset(layout, sample))
         if self.survey:
             partitioned = import_module("tram.partitioned.likelihood").PartitionedLikelihood
             likelihood = partitioned(self.survey.source, self.spec, self.counts.total_weight / self.counts.nobs)
@@ -291,6 +289,21 @@ class TransformationModel(Named):
     def _repr_html_(self) -> str:
         figures = [("Observations:", f"{self.counts.nobs:,}"), ("Fitted:", "not yet")]
         return Summary(f"{self.spec.family}: {self.spec.title}", description(self.spec), figures, [], []).as_html()
+
+
+def _typical_offset(layout: Layout, sample: Sample) -> float:
+    """The part of the shift that is not estimated: its mean, but leaning to the side where F has a thin tail."""
+    covariates = sample.covariates
+    if covariates.offset is None and not layout.shift.base.any():
+        return 0.0
+    offset = layout.shift.predictor(covariates.shift, np.zeros(layout.shift.size))
+    if covariates.offset is not None:
+        offset += covariates.offset
+    side = layout.sign * {"minextrval": 1, "maxextrval": -1}.get(layout.distribution.name, 0)
+    if not side:
+        return float(offset.mean())
+    top = (side * offset).max()
+    return float(side * (top + np.log(np.exp(side * offset - top).mean())))
 
 
 def _fewest_events(sample: Sample) -> float:

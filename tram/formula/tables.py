@@ -36,9 +36,9 @@ def _convert(data: Any, argument: str) -> pd.DataFrame:
         return frame
     if isinstance(data, np.ndarray) and data.dtype.names:
         return pd.DataFrame(data)
-    lazy = (
-        " Call collect() on it first." if hasattr(data, "collect") else " Call compute() on it first." * is_lazy(data)
-    )
+    if is_lazy(data):
+        raise DataError(f"Here {argument} must be in memory, and it is a Dask frame. Call compute() on it first.")
+    lazy = " Call collect() on it first." * hasattr(data, "collect")
     raise DataError(
         f"{argument} must be a data frame, an Arrow table or a dict of columns, not {type(data).__name__}.{lazy}"
     )

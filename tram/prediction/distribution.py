@@ -97,7 +97,7 @@ class ConditionalDistribution:
     def _by_curve(self, values: Array) -> tuple[Array, Array]:
         """``values`` and the curve of each, broadcast only if the rows' curves differ."""
         theta, curve = self.curves
-        return np.broadcast_arrays(values, curve if len(theta) > 1 else np.intp(0))  # type: ignore[return-value]
+        return np.broadcast_arrays(values, curve if len(theta) != 1 else np.intp(0))  # type: ignore[return-value]
 
     @np.errstate(all="ignore")
     def position(self, y: Array) -> Array:

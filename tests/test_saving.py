@@ -99,8 +99,8 @@ def test_arrays_come_back_to_the_last_bit(array, transposed):
 @pytest.mark.parametrize(
     "model",
     [
-        lambda data: tram.BoxCox("y ~ ns(x, 3)", data, weights="w").fit(cov_type="HC0"),
-        lambda data: tram.Colr("y ~ scale(x)", data, cluster="id", offset=data.x.to_numpy()).fit(),
+        lambda data: tram.BoxCox("y ~ ns(x, 3)", data, weights="w", df=10).fit(cov_type="HC0"),
+        lambda data: tram.Colr("y ~ scale(x)", data, cluster="id", offset=data.x.to_numpy(), df=10).fit(),
         lambda data: tram.Mtram(tram.Lm("y ~ x", data), "(1 | id)").fit(),
         lambda data: tram.Mmlt([tram.Lm("y ~ 1", data), tram.Lm("x ~ 1", data)]).fit(),
     ],
@@ -113,7 +113,7 @@ def test_the_file_does_not_grow_with_the_rows(model, path):
         model(pd.DataFrame({"x": x, "y": y + rng.normal(size=n // 4).repeat(4), "id": ids, "w": 2})).save(path)
         sizes.append(path.stat().st_size)
         assert "subject" not in path.read_text()
-    assert sizes[1] < sizes[0] + 3_000  # the spline gains a knot or two
+    assert sizes[1] < sizes[0] + 1_000  # numbers differ in length
 
 
 def test_a_loaded_fit_draws_and_converts_but_has_no_rows(saved):

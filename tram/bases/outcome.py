@@ -44,5 +44,8 @@ class Outcome:
         position = response.upper.astype(np.intp) if self.levels else np.searchsorted(self.values[:-1], response.upper)
         lower, upper = edges.take(position, mode="clip"), edges.take(position + 1, mode="clip")
         if not exact.all():
-            lower, upper = np.where(exact, lower, response.lower), np.where(exact, upper, response.upper)
+            # As in R, a censored row is known to outlive only the last value of the grid before it.
+            outlived = edges[np.searchsorted(self.values[:-1], response.lower, "right")]
+            censored = np.where((response.upper == np.inf) & (not self.discrete), outlived, response.lower)
+            lower, upper = np.where(exact, lower, censored), np.where(exact, upper, response.upper)
         return replace(response, lower=lower, upper=upper)

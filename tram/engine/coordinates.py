@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from tram.arrays import Array, Covariates, some_rows, take
 
@@ -126,7 +126,7 @@ def standardize(
     attempts: list[Array | slice] = [some_rows(n_rows, count)] if n_rows > 2 * count else []
     for rows in [*attempts, slice(None)] if len(free) else []:
         residuals = take(design, rows)[free] - center[free, None]
-        spread = np.sqrt(np.einsum("ij,ij->i", residuals, residuals) / residuals.shape[1])
+        spread = np.array([blas.dnrm2(column) for column in residuals]) / np.sqrt(residuals.shape[1])  # cannot overflow
         # What varies only in its last digits is constant.
         spread = np.where(spread > 1e-13 * np.abs(center[free]), spread, np.inf)
         residuals *= (1 / (spread * np.sqrt(residuals.shape[1])))[:, None]

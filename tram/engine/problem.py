@@ -8,6 +8,7 @@ from tram.arrays import Array, Sample, some_rows
 from tram.bases.discrete import DiscreteBasis
 from tram.bases.marginal import Marginal
 from tram.bases.smooth import BernsteinBasis, SplineBasis
+from tram.distributions import Logistic
 from tram.engine.arrow import Arrow, Factor
 from tram.engine.constraints import Constraints, Infeasible, Linear
 from tram.engine.covariance import Covariance
@@ -137,12 +138,16 @@ class Problem:
     def _search(
         self, likelihood: Sums, plain: Array, constraints: Constraints, maxiter: int, tolerance: float
     ) -> Solution:
-        """The best of the maxima reached from the plain start and, with scale terms, from the fit without them."""
+        """The best of the maxima reached from the plain start and, if there may be several, from simpler models."""
         starts = [plain]
         edge = self.layout.n_baseline + self.layout.shift.size
         if len(plain) > edge and self.layout.shift.size:
             shift_only = self._climb(likelihood, plain[:edge], self._baseline_constraints(edge), maxiter, 1e-2)
             starts.insert(0, np.concatenate([shift_only.params, plain[edge:]]))
+        if not self.layout.distribution.log_concave:
+            # Heavy tails make a maximum for each set of rows that could be the outliers.
+            robust = self._climb(likelihood.using(Logistic()), plain, constraints, maxiter, 1e-2).params
+            starts += [robust, np.concatenate([4 * robust[:edge], robust[edge:]])]
         best = self._climb(likelihood, starts[0], constraints, maxiter, tolerance)
         for start in starts[1:]:
             other = self._climb(likelihood, start, constraints, maxiter, tolerance)

@@ -106,3 +106,26 @@ def test_as_interval_closes_the_last_event_if_a_row_outlives_it():
 def test_shift_coefficients_that_overflow_come_with_a_warning(trial):
     with pytest.warns(ModelWarning, match="'age'.*Centre"):
         tram.Lm("score ~ dose | age", trial.assign(age=trial.age + 1.7e9), scale_shift=True).fit()
+
+
+def test_a_light_cell_of_a_frequency_table_has_its_odds_ratio():
+    table = {"ill": [False, True, False, True], "exposed": [0, 0, 1, 1], "count": [100_000, 200_000, 3, 5]}
+    res = tram.Polr("ill ~ exposed", table, weights="count").fit()
+    assert res.converged
+    assert_allclose(res.params, np.log(5 / 3 / 2), atol=0.01 * res.bse.item())
+    assert_allclose(res.bse, np.sqrt(sum(1 / count for count in table["count"])), rtol=1e-3)
+
+
+def test_separation_is_found_under_uneven_weights(trial):
+    trial["marker"] = ((trial.grade == "severe") & (trial.site == "north")) * 1.0
+    failed_fit(tram.Polr("grade ~ dose + marker", trial, weights=np.where(trial.marker, 1, 1e4)), "'marker'")
+
+
+def test_swapped_open_ends_leave_no_scale(trial):
+    early = trial.days < trial.days.median()
+    trial["lo"], trial["hi"] = trial.days.where(~early ^ (trial.wt == 1)), trial.days.where(early ^ (trial.wt == 1))
+    failed_fit(tram.Survreg("Surv(lo, hi, type='interval2') ~ dose", trial), "scale of 'lo' does not exist")
+
+
+def test_separation_between_middle_categories_is_found_in_cauchy_tails(trial):
+    failed_fit(tram.Polr("grade ~ I(grade > 'mild')", trial, method="cauchit"), "does not exist")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from tram.arrays import Array
+from tram.bases.smooth import LinearBasis
 from tram.engine.covariance import Covariance
 from tram.engine.existence import Undetermined, undetermined
 from tram.engine.newton import Solution
@@ -95,7 +96,9 @@ def diagnose(model: "TransformationModel", solution: Solution, covariance: Covar
             "in all or some rows. Remove a term that is computed from the response, or use more rows."
         )
     found = undetermined(layout, solution.params, covariance, model.problem.likelihood.mean_weight, solution.converged)
-    found = found or _still_rising(model, solution, covariance)
+    if found and solution.converged and _determined_without_weights(model):
+        found = None
+    found = found or _still_rising(model, solution)
     if found is not None:
         names = listing(np.array(spec.recipe.coefficient_names)[found.coefficients])
         if found.infinite:
@@ -103,37 +106,72 @@ def diagnose(model: "TransformationModel", solution: Solution, covariance: Covar
                 f"The estimate of {names} does not exist (separation): the likelihood keeps rising as it grows, "
                 "as when all rows of a group are censored or in an end category. Merge such levels, or remove the term."
             )
-        return f"The data do not identify {names}: other values fit equally well. Remove one of these terms."
-    if not solution.converged and layout.scale.size and np.abs(solution.params).max() > 300:
+        return (
+            f"The data do not identify {names}: other values fit equally well. Remove one of these terms; or, if a "
+            "small group is all censored or in an end category (separation), merge it with another."
+        )
+    far_out = np.abs(solution.params).max() > 300 or np.abs(layout.split(solution.params)[2]).max(initial=0) > 20
+    if not solution.converged and layout.scale.size and far_out:
         return (
             f"The estimates do not exist: the likelihood keeps rising as {listing(spec.recipe.scale.names)} shrink "
             "the scale of some rows to nothing. Use more rows, or fewer scale terms."
         )
     if not solution.converged:
+        remedy = "use fewer terms"
+        if layout.scale.size:
+            remedy = (
+                f"check the scale terms {listing(spec.recipe.scale.names)}: centre them, and look for an outlier or "
+                "a level with few rows, whose scale can shrink without end"
+            )
         return (
             f"The fit did not converge in {solution.iterations} iterations, so its numbers cannot be trusted. "
-            "Raise maxiter, use fewer terms, or centre the variables of a model with scale terms."
+            f"Raise maxiter, or {remedy}."
         )
     if spec.outcome.kind == "ordinal":
         return _empty_end_category(model)
-    return _one_inspection(model)
+    return _one_inspection(model) or _flat_line(model, theta)
+
+
+def _determined_without_weights(model: "TransformationModel") -> bool:
+    """Among heavy rows, a coefficient that rests on light ones looks flat. Yet weights do not decide if it exists."""
+    weights = model.held_sample.weights
+    # Beyond the upper ratio the solver's tolerance hides the light rows.
+    if model.survey or weights is None or not 10 < weights.mean() / weights.min() < 1e7:
+        return False
+    problem = model.varied(frame=replace(model.frame, weights=None)).problem
+    solution = problem.solve()
+    flat = undetermined(problem.layout, solution.params, problem.covariance(solution), 1.0, solution.converged)
+    return solution.converged and flat is None
+
+
+def _flat_line(model: "TransformationModel", theta: Array) -> str | None:
+    """A linear baseline of slope 0, which censored rows alone can prefer."""
+    spec = model.spec
+    if not isinstance(spec.layout.basis, LinearBasis) or model.marginal.has_exact or spec.recipe.strata is not None:
+        return None
+    if spec.baseline.slope is not None or np.ptp(theta) > 1e-8:
+        return None
+    return (
+        f"The scale of '{spec.response_name}' does not exist: the probability of lying below a limit does not rise "
+        "with the limit. Check which end of each interval is open."
+    )
 
 
 @np.errstate(all="ignore")
-def _still_rising(model: "TransformationModel", solution: Solution, covariance: Covariance) -> Undetermined | None:
+def _still_rising(model: "TransformationModel", solution: Solution) -> Undetermined | None:
     """Huge coefficients that can grow further at no loss.
 
     In Cauchy tails the curvature is lost to rounding long before the climb ends, so standard errors do not tell.
     """
-    layout, params = model.spec.layout, solution.params
+    problem, layout, params = model.problem, model.spec.layout, solution.params
     start = layout.n_baseline
-    if np.abs(params[start:]).max(initial=0) < 1e3:
+    if (layout.scale.size and not solution.converged) or np.abs(params[start:]).max(initial=0) < 1e3:
         return None
-    step = covariance.solve(np.where(np.arange(len(params)) < start, 0, params))
-    step *= 0.1 * np.linalg.norm(params[start:]) / np.linalg.norm(step[start:])
-    problem = model.problem
-    floor = solution.value - 1e-6 * problem.likelihood.mean_weight
-    if problem.constraints.violated(params + step, -1e-6) or not problem.likelihood.value(params + step) >= floor:
+    # From further out, the climb returns to a maximum if there is one.
+    further = problem.solve(1.1 * params, maxiter=15)
+    step = further.params - params
+    lost = (solution.value - further.value) / problem.likelihood.mean_weight
+    if not -1e-2 < lost < 1e-6 or step[start:] @ params[start:] < 0.03 * params[start:] @ params[start:]:
         return None
     jacobian = layout.coefficient_jacobian(params)
     share = np.abs(jacobian @ step) / np.linalg.norm(jacobian, axis=1)

@@ -129,3 +129,11 @@ def test_swapped_open_ends_leave_no_scale(trial):
 
 def test_separation_between_middle_categories_is_found_in_cauchy_tails(trial):
     failed_fit(tram.Polr("grade ~ I(grade > 'mild')", trial, method="cauchit"), "does not exist")
+
+
+def test_probabilities_may_be_stored_as_objects_but_not_ragged(trial):
+    res = tram.Lm("score ~ 1", trial).fit()
+    median = res.predict(trial.head(1), type="quantile", prob=np.array([0.5], object))
+    assert_allclose(median, trial.score.mean(), atol=1e-5)
+    with pytest.raises(ValueError, match="flat list"):
+        res.predict(type="quantile", prob=[[0.1, 0.2], [0.3]])

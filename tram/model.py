@@ -212,7 +212,7 @@ class TransformationModel(Named):
         if self.survey:
             raise DataError(
                 "This needs the fitted rows in memory, and they are in a Dask frame. "
-                "Pass a pandas frame as newdata, or fit on data.compute() or a sample of it."
+                "Pass a pandas frame as newdata if the method takes it, or fit on data.compute() or a sample of it."
             )
 
     @property

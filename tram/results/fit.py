@@ -18,32 +18,25 @@ from tram.estimation import Estimate
 from tram.formula.frame import NewRows
 from tram.formula.tables import is_lazy
 from tram.formula.values import where
-from tram.inference.wald import WaldInference, chi2_sf
+from tram.inference.wald import chi2_sf
 from tram.prediction.distribution import ConditionalDistribution
 from tram.results import interpretation
+from tram.results.estimated import NO_ROWS, Estimated, WithoutRows
 from tram.results.location_scale import LocationScale
 from tram.results.report import summarize
 from tram.specification import Named, Specification
-from tram.spelling import spelled, unknown_attribute
+from tram.spelling import spelled
 from tram.summary import Summary
 
 if TYPE_CHECKING:
     from tram.model import TransformationModel
 
-_NO_ROWS = "This needs the fitted rows, which a saved model does not keep. Pass newdata, or fit the model again."
 
-
-class _NamesOnly(Named):
+class _NamesOnly(WithoutRows, Named):
     """The model of a loaded fit. statsmodels finds its names; all else needs the rows."""
 
-    def __init__(self, spec: Specification) -> None:
-        self.spec = spec
 
-    def __getattr__(self, name: str) -> Any:
-        raise AttributeError(name) if name.startswith("_") else DataError(_NO_ROWS)
-
-
-class Fit(WaldInference):
+class Fit(Estimated):
     """A specification with its estimate. A loaded fit has no ``model``, and so no fitted rows."""
 
     def __init__(
@@ -62,7 +55,7 @@ class Fit(WaldInference):
     @property
     def solution(self) -> Solution:
         if self._solution is None:
-            raise DataError(_NO_ROWS)
+            raise DataError(NO_ROWS)
         return self._solution
 
     # Estimates
@@ -111,25 +104,7 @@ class Fit(WaldInference):
         matrix[aliased] = matrix[:, aliased] = np.nan
         return pd.DataFrame(matrix, names, names)
 
-    @property
-    def converged(self) -> bool:
-        """Whether the optimality conditions hold at a finite estimate."""
-        return self.estimate.problem is None
-
-    @property
-    def cov_type(self) -> str:
-        return self.estimate.cov_type
-
     # Likelihood
-
-    @property
-    def llf(self) -> float:
-        return self.estimate.llf
-
-    @property
-    def nobs(self) -> int:
-        """The number of fitted rows of non-zero weight."""
-        return self.estimate.nobs
 
     @property
     def n_params(self) -> int:
@@ -139,15 +114,6 @@ class Fit(WaldInference):
     @property
     def df_model(self) -> int:
         return self.spec.layout.size - self.spec.layout.n_baseline
-
-    @property
-    def aic(self) -> float:
-        return -2 * self.llf + 2 * self.n_params
-
-    @property
-    def bic(self) -> float:
-        """Its n is the sum of the weights."""
-        return -2 * self.llf + self.n_params * float(np.log(self.estimate.total_weight))
 
     @cached_property
     def _null(self) -> tuple[float, Array]:
@@ -247,14 +213,6 @@ class Fit(WaldInference):
         )
         return replace(found, valid=rows.complete & ~wrong)
 
-    def __getattr__(self, name: str) -> Any:
-        if name in dir(type(self)):  # a property that failed: let its own error out
-            return object.__getattribute__(self, name)
-        raise unknown_attribute(self, name)
-
     def __repr__(self) -> str:
         state = "" if self.converged else ", NOT converged"
         return f"<{self.spec.family} fit of {self.spec.recipe.formula!r}: llf {self.llf:.3f}{state}; see summary()>"
-
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()

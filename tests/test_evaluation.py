@@ -192,3 +192,8 @@ def test_incomparable_fits_are_refused(other, message):
 def test_impossible_numbers_of_folds_are_refused(cv):
     with pytest.raises(ValueError, match="cv must be"):
         tram.compare(tram.Lm("y ~ x", DATA), cv=cv)
+
+
+def test_compare_tells_models_with_one_formula_apart():
+    table = tram.compare(*(tram.Survreg("y ~ x", DATA, dist=dist) for dist in ("weibull", "lognormal")))
+    assert table.index.tolist() == ["Survreg(y ~ x) [1]", "Survreg(y ~ x) [2]"]

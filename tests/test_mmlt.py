@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from joint_checks import assert_derivatives, near
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
@@ -342,3 +343,16 @@ def test_competing_risks_are_the_joint_model_of_the_censored_margins():
 def test_a_status_without_ordered_competing_events_is_refused(change, message):
     with pytest.raises(tram.DataError, match=message):
         Compris("Surv(time, status) ~ x", change(competing(100)))
+
+
+def test_a_term_of_one_margin_is_tested_in_the_joint_model():
+    boston = tram.datasets.load("boston")
+    res = tram.Mmlt([tram.Lm("cmedv ~ rm", boston), tram.Lm("lstat ~ rm", boston)]).fit()
+    # Without its term the first margin is a plain normal, and the second given the first is still free.
+    want = -len(boston) * np.log(1 - boston.cmedv.corr(boston.rm) ** 2)
+    assert tram.anova(res).index.tolist() == ["cmedv.rm", "lstat.rm"]
+    assert_allclose(tram.anova(res).statistic.iloc[0], want, rtol=1e-6)
+    line = res.plot(boston.head(1), q=[10, 20], margins=["lstat"], ax=Figure().subplots()).lines[0]
+    slope, level = np.polyfit(boston.rm, boston.lstat, 1)
+    spread = (boston.lstat - level - slope * boston.rm).std(ddof=0)
+    assert_allclose(line.get_ydata(), stats.norm.cdf([10, 20], level + slope * boston.rm[0], spread), atol=1e-6)

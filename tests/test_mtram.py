@@ -6,9 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 from joint_checks import assert_derivatives, near
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from scipy import stats
+from statsmodels.iolib.summary2 import summary_col
 
 import tram
 from tram import BoxCox, Colr, Cotram, Coxph, Lm, Mtram, Polr
@@ -257,3 +260,44 @@ def test_a_pickled_or_saved_fit_predicts_and_prints_the_same(slopes, tmp_path):
     for twin in (pickle.loads(pickle.dumps(slopes)), tram.load(tmp_path / "fit.json")):
         assert_allclose(twin.simulate(SLEEP, rng=0), slopes.simulate(SLEEP, rng=0))
         assert twin._repr_html_() == slopes._repr_html_()
+
+
+def mixed_llf(formula):
+    return smf.mixedlm(formula, SLEEP, groups="Subject").fit(reml=False).llf
+
+
+def test_terms_are_tested_by_the_likelihood_ratio_of_mixed_models():
+    table = tram.anova(Mtram(Lm("Reaction ~ Days", SLEEP), "(1 | Subject)"))
+    assert_allclose(table.statistic, 2 * (mixed_llf("Reaction ~ Days") - mixed_llf("Reaction ~ 1")), atol=1e-3)
+
+
+def test_profile_intervals_end_where_the_likelihood_has_fallen_by_the_critical_value():
+    res = Mtram(Lm("Reaction ~ Days", SLEEP), "(1 | Subject)").fit()
+    for end in res.conf_int(method="profile").loc["Days"]:
+        held = Mtram(Lm("Reaction ~ 1", SLEEP, offset=end * SLEEP.Days), "(1 | Subject)").fit()
+        assert_allclose(2 * (res.llf - held.llf), stats.chi2.ppf(0.95, 1), atol=1e-3)
+
+
+def test_compare_gives_a_logged_response_its_jacobian():
+    logged = Mtram(Lm("log(Reaction) ~ Days", SLEEP), "(1 | Subject)")
+    table = tram.compare(logged, Lm("Reaction ~ Days", SLEEP))
+    assert_allclose(table.llf.iloc[0], mixed_llf("np.log(Reaction) ~ Days") - np.log(SLEEP.Reaction).sum(), atol=1e-3)
+    with pytest.raises(tram.OptionError, match="without random effects"):
+        tram.compare(logged, cv=3)
+
+
+def test_plots_and_bands_show_the_marginal_distribution():
+    res, q = Mtram(Lm("Reaction ~ Days", SLEEP), "(Days | Subject)").fit(), np.array([250.0, 300, 350])
+    row, (level, slope), u = pd.DataFrame({"Days": [5]}), res.baseline_params, np.array([1, 5])
+    want = stats.norm.cdf((level + slope * q - 5 * res.params["Days"]) / np.sqrt(1 + u @ res.cov_re @ u))
+    assert_allclose(res.plot(row, q=q, ax=Figure().subplots(), band="simultaneous").lines[0].get_ydata(), want)
+    band = res.confband(row, type="distribution", q=q)
+    pointwise = res.get_prediction(row, type="distribution", q=q).summary_frame()
+    assert_allclose(band.estimate, want)
+    assert (band.lower < pointwise.lower).all() and (pointwise.upper < band.upper).all()
+
+
+def test_summary_col_takes_a_loaded_fit(tmp_path):
+    res = Mtram(Lm("Reaction ~ Days", SLEEP), "(1 | Subject)").fit()
+    res.save(tmp_path / "fit.json")
+    assert str(summary_col([tram.load(tmp_path / "fit.json")])) == str(summary_col([res]))

@@ -257,3 +257,11 @@ def test_pyplot_is_used_only_without_an_axes():
 def test_a_bad_request_is_explained(line, ax, draw, message):
     with pytest.raises(ValueError, match=message):
         draw(line[0], ax)
+
+
+def test_a_plot_of_something_else_says_what_to_do(ax):
+    model = tram.Lm("Reaction ~ Days", tram.datasets.load("sleepstudy"))
+    with pytest.raises(tram.OptionError, match=r"Call fit\(\) first"):
+        plotting.baseline(model, ax=ax)
+    with pytest.raises(tram.OptionError, match=r"Use its plot\(\)"):
+        plotting.qq(tram.Mtram(model, "(1 | Subject)").fit(), ax=ax)

@@ -109,3 +109,17 @@ def test_the_formula_gets_functions_only_from_the_options():
 def test_bad_input_is_explained(model, features, message):
     with pytest.raises(ValueError, match=message):
         model.fit(features, Y)
+
+
+def test_a_polars_enum_response_keeps_its_order():
+    grade = pd.qcut(Y, 3, labels=["low", "middle", "high"])
+    enum = pl.Series(grade.astype(str).tolist(), dtype=pl.Enum(["low", "middle", "high"]))
+    assert_allclose(TramRegressor("Polr").fit(X, enum).coef_, tram.Polr("y ~ .", X.assign(y=grade)).fit().params)
+
+
+def test_a_censored_response_is_scored_by_harrells_c():
+    times = pd.DataFrame({"time": np.minimum(Y, 30), "event": Y < 30})
+    fitted = TramRegressor("Survreg", "Surv(time, event) ~ rm").fit(X, times)
+    time, event, rooms = times.time.to_numpy(), times.event.to_numpy(), X.rm.to_numpy()
+    pairs = event[:, None] & (time[:, None] < time)
+    assert_allclose(fitted.score(X, times), (np.sign(rooms - rooms[:, None])[pairs].mean() + 1) / 2)

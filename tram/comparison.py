@@ -8,12 +8,13 @@ import pandas as pd
 from tram.bases.smooth import SplineBasis
 from tram.engine.constraints import Infeasible, Linear
 from tram.engine.newton import Solution
-from tram.errors import ConvergenceWarning, DataError, OptionError, warn
+from tram.errors import ConvergenceWarning, OptionError, warn
 from tram.estimation import estimate
 from tram.inference import embedding
-from tram.inference.nesting import Comparable, require_same_data
-from tram.inference.restricted import best_holding, coefficient_rows, refitted_llf, require_independent_rows
-from tram.inference.tables import AnnotatedTable
+from tram.inference.nesting import fitted, paired_models, require_same_data
+from tram.inference.refits import refitted_llf
+from tram.inference.restricted import best_holding, coefficient_rows, require_independent_rows
+from tram.inference.tables import AnnotatedTable, model_labels
 from tram.inference.wald import chi2_sf
 from tram.results import Results
 
@@ -31,18 +32,8 @@ def anova(*models: Any) -> pd.DataFrame:
     """
     if not models:
         raise OptionError("anova needs a model, or several nested ones.")
-    fits = [_fitted(model) for model in models]
+    fits = [fitted(model, "anova") for model in models]
     return _of_terms(fits[0]) if len(fits) == 1 else _of_models(fits)
-
-
-def _fitted(model: Any) -> Any:
-    ours = type(model).__module__.startswith("tram.") or hasattr(type(model), "results_class")
-    fit = model.fit() if ours and hasattr(type(model), "fit") else model
-    if not isinstance(fit, Comparable):
-        raise OptionError(
-            f"anova takes tram's models or results, each as its own argument, not {type(model).__name__}."
-        )
-    return fit
 
 
 def _is_plain(fit: Any) -> bool:
@@ -54,15 +45,13 @@ def _is_clustered(fit: Any) -> bool:
 
 
 def _of_terms(fit: Any) -> pd.DataFrame:
-    if not isinstance(fit, Results):
-        raise OptionError("anova of one such model is not available. Use wald_test_terms(), or give two nested models.")
     if not fit.term_columns:
         raise OptionError("The model has no shift or scale terms to test. To test strata, give anova two models.")
     if _is_clustered(fit):
         table = fit.wald_test_terms().table.rename(columns={"df_constraint": "df"})
         return AnnotatedTable.of(table[["df", "statistic", "pvalue"]], [f"{_ROBUST_WALD} of each term."])
     require_independent_rows(fit, "anova", "wald_test_terms()")
-    estimated = fit.spec.layout.estimated
+    estimated = np.concatenate([model.spec.layout.estimated for model in fit.anova_models])
     terms = {term: np.array([at for at in columns if estimated[at]], int) for term, columns in fit.term_columns.items()}
     tested = {term: columns for term, columns in terms.items() if len(columns)}
     if _is_plain(fit):
@@ -112,9 +101,7 @@ def _refitted(fit: Results, solution: Solution) -> Results:
 
 def _of_models(fits: list[Any]) -> pd.DataFrame:
     for other in fits[1:]:
-        if len(other.anova_models) != len(fits[0].anova_models):
-            raise DataError("The models have different responses, so their likelihoods do not compare.")
-        for pair in zip(fits[0].anova_models, other.anova_models):
+        for pair in paired_models(fits[0], other):
             require_same_data(*pair)
     notes: list[str] = []
     fits = sorted(_on_one_basis(fits, notes), key=lambda fit: fit.n_params)
@@ -143,7 +130,7 @@ def _of_models(fits: list[Any]) -> pd.DataFrame:
             warn(notes[-1], ConvergenceWarning)
     rows = [(fit.n_params, fit.llf, fit.aic, fit.bic, *test) for fit, test in zip(fits, tests)]
     columns = ["n_params", "llf", "aic", "bic", "df", "statistic", "pvalue"]
-    return AnnotatedTable.of(pd.DataFrame(rows, _labels(fits), columns), notes)
+    return AnnotatedTable.of(pd.DataFrame(rows, model_labels(fits), columns), notes)
 
 
 def _statistic(small: Any, large: Any, notes: list[str]) -> float:
@@ -163,11 +150,6 @@ def _statistic(small: Any, large: Any, notes: list[str]) -> float:
         warn(notes[-1], ConvergenceWarning)
         return np.nan
     return max(2 * (large.llf - small.llf), 0.0)
-
-
-def _labels(fits: list[Any]) -> list[str]:
-    labels = [fit.anova_label for fit in fits]
-    return [f"{label} [{at}]" if labels.count(label) > 1 else label for at, label in enumerate(labels, 1)]
 
 
 def _on_one_basis(fits: list[Any], notes: list[str]) -> list[Any]:

@@ -9,6 +9,8 @@ from tram.arrays import Array, Response
 from tram.errors import DataError, OptionError, listing, warn
 from tram.formula.frame import NewRows
 from tram.formula.values import where
+from tram.inference.nesting import fitted, paired_models
+from tram.inference.tables import model_labels
 from tram.model import TransformationModel
 from tram.prediction.moments import level_numbers
 from tram.prediction.original import Expression, read_expression
@@ -33,52 +35,49 @@ def compare(*models: Any, cv: int | None = None, rng: Any = None) -> pd.DataFram
     rng : int or numpy.random.Generator, optional
         For drawing the folds.
     """
-    if not models or not all(isinstance(model, Results | TransformationModel) for model in models):
-        raise OptionError("compare takes tram's models or results, each as its own argument: compare(m0, m1).")
-    fits = [model if isinstance(model, Results) else model.fit() for model in models]
+    if not models:
+        raise OptionError("compare needs models or results, as in compare(m0, m1).")
+    fits = [fitted(model, "compare") for model in models]
     for other in fits[1:]:
-        _require_comparable(fits[0], other)
+        for pair in paired_models(fits[0], other):
+            _require_comparable(*pair)
     folds = None if cv is None else _folds(fits, cv, rng)
     rows = []
     for fit in fits:
         if not fit.converged:
-            warn(f"{_label(fit)} did not converge, so its figures cannot be trusted. See its summary().")
-        weights, jacobian = _weights(fit), _log_jacobian(fit)
+            warn(f"{fit.anova_label} did not converge, so its figures cannot be trusted. See its summary().")
+        weights, jacobian = _weights(fit.anova_models[0]), np.sum([*map(_log_jacobian, fit.anova_models)], axis=0)
         gain = float(weights @ jacobian)
         row = {"n_params": fit.n_params, "llf": fit.llf + gain, "aic": fit.aic - 2 * gain, "bic": fit.bic - 2 * gain}
         if folds is not None:
             row["cv_logscore"] = -float(np.average(_held_out(fit, folds) + jacobian, weights=weights))
         rows.append(row)
-    return pd.DataFrame(rows, [_label(fit) for fit in fits])
+    return pd.DataFrame(rows, model_labels(fits))
 
 
-def _label(fit: Results) -> str:
-    return f"{fit.spec.family}({fit.spec.recipe.formula})"
+def _weights(model: TransformationModel) -> Array:
+    frame = model.frame
+    return np.ones(len(frame.index)) if frame.weights is None else frame.weights
 
 
-def _weights(fit: Results) -> Array:
-    weights = fit.model.frame.weights
-    return np.ones(fit.nobs) if weights is None else weights
-
-
-def _expression(fit: Results) -> Expression:
+def _expression(model: TransformationModel) -> Expression:
     """A response that cannot be undone stands for itself, and so compares only with the same numbers."""
-    return read_expression(fit.spec.recipe) or Expression(fit.spec.response_name)
+    return read_expression(model.spec.recipe) or Expression(model.spec.response_name)
 
 
-def _log_jacobian(fit: Results) -> Array:
-    response, expression = fit.model.sample.response, _expression(fit)
+def _log_jacobian(model: TransformationModel) -> Array:
+    response, expression = model.sample.response, _expression(model)
     return np.where(response.exact, expression.forward(expression.inverse(response.upper))[1], 0)
 
 
-def _on_original_scale(fit: Results, response: Response) -> Array:
+def _on_original_scale(model: TransformationModel, response: Response) -> Array:
     """The ends of the rows' intervals and of their truncation, one line each."""
     endless = np.full(len(response), np.inf)
     entry = -endless if response.entry is None else response.entry
     ends = np.array([response.lower, entry, response.upper, endless if response.cutoff is None else response.cutoff])
-    levels, finite = fit.spec.outcome.levels, np.isfinite(ends)
+    levels, finite = model.spec.outcome.levels, np.isfinite(ends)
     if levels is None:
-        ends[finite] = _expression(fit).inverse(ends[finite])
+        ends[finite] = _expression(model).inverse(ends[finite])
     elif (numbers := level_numbers(levels)) is not None:
         ends[finite] = numbers[ends[finite].astype(np.intp)]
     if ends[2].min() > 0:  # for a positive response, an interval from zero is open below
@@ -86,19 +85,18 @@ def _on_original_scale(fit: Results, response: Response) -> Array:
     return ends
 
 
-def _require_comparable(first: Results, second: Results) -> None:
-    one, two = first.model, second.model
-    names = f"{_label(first)} and {_label(second)}"
+def _require_comparable(one: TransformationModel, two: TransformationModel) -> None:
+    names = " and ".join(f"{each.spec.family}({each.spec.recipe.formula})" for each in (one, two))
     if not one.frame.index.equals(two.frame.index):
         raise DataError(
-            f"{names} were fitted on different rows ({first.nobs:,} and {second.nobs:,}), or in another order. "
-            "Drop the rows with missing values in any of them, and refit."
+            f"{names} were fitted on different rows ({len(one.frame.index):,} and {len(two.frame.index):,}), or in "
+            "another order. Drop the rows with missing values in any of them, and refit."
         )
-    if not np.array_equal(_weights(first), _weights(second)):
+    if not np.array_equal(_weights(one), _weights(two)):
         raise DataError(f"{names} have different weights, so their likelihoods do not compare. Give both the same.")
 
     def same(left: Response, right: Response) -> bool:
-        ends = _on_original_scale(first, left), _on_original_scale(second, right)
+        ends = _on_original_scale(one, left), _on_original_scale(two, right)
         return np.allclose(*ends, rtol=1e-9, atol=1e-12 * np.abs(ends[0][np.isfinite(ends[0])]).max(initial=0))
 
     given = same(one.frame.observed.response, two.frame.observed.response)
@@ -114,7 +112,12 @@ def _require_comparable(first: Results, second: Results) -> None:
         )
 
 
-def _folds(fits: list[Results], count: Any, rng: Any) -> Array:
+def _folds(fits: list[Any], count: Any, rng: Any) -> Array:
+    if joint := [fit.anova_label for fit in fits if not isinstance(fit, Results)]:
+        raise OptionError(
+            f"cv= is for models of one response without random effects, and not for {listing(joint)}. "
+            "Leave it out, or judge held-out rows with loglike(newdata)."
+        )
     clustered = [fit.model.frame.clusters for fit in fits if fit.model.frame.clusters is not None]
     if any(not np.array_equal(clustered[0], other) for other in clustered):
         raise DataError("The models have different clusters, so they cannot share folds. Give them the same cluster=.")
@@ -136,7 +139,9 @@ def _held_out(fit: Results, folds: Array) -> Array:
             rest = frame.take(np.flatnonzero(folds != fold))
             refit = model.varied(frame=rest, basis=model.basis_options.basis).fit()
         except DataError as error:
-            raise DataError(f"{_label(fit)} cannot be fitted without fold {fold + 1}. {error} Or raise cv.") from None
+            raise DataError(
+                f"{fit.anova_label} cannot be fitted without fold {fold + 1}. {error} Or raise cv."
+            ) from None
         rows = NewRows(frame.index[held], frame.covariates.take(held), np.ones(len(held), bool))
         given = frame.observed.response.take(held)
         # A nonparametric baseline has only the values that it was fitted on.
@@ -147,12 +152,12 @@ def _held_out(fit: Results, folds: Array) -> Array:
         lost |= refit.spec.layout.aliased & ~fit.spec.layout.aliased
     if lost.any():
         warn(
-            f"In some folds of {_label(fit)}, the other rows cannot estimate {listing(fit.params.index[lost])}, "
+            f"In some folds of {fit.anova_label}, the other rows cannot estimate {listing(fit.params.index[lost])}, "
             "which is then taken as 0. Merge rare levels, or raise cv."
         )
     if (impossible := found == -np.inf).any():
         warn(
-            f"{_label(fit)} gives no probability to some held-out rows ({where(frame.index, impossible)}), so its "
+            f"{fit.anova_label} gives no probability to some held-out rows ({where(frame.index, impossible)}), so its "
             "cv_logscore is infinite. A nonparametric or flat baseline does so beyond the values it has seen; "
             "basis='spline' does not."
         )

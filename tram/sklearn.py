@@ -12,13 +12,14 @@ from tram.errors import DataError, OptionError, choose, import_extra, listing
 from tram.formula.tables import as_frame
 from tram.model import TransformationModel
 from tram.prediction.distribution import ConditionalDistribution
+from tram.prediction.moments import level_numbers
 from tram.prediction.original import require_expression
 
 import_extra("sklearn", "sklearn")
 
 from sklearn.base import BaseEstimator, RegressorMixin  # noqa: E402
 from sklearn.pipeline import Pipeline  # noqa: E402
-from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, column_or_1d, validate_data  # noqa: E402  # noqa: E402
+from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, column_or_1d, validate_data  # noqa: E402
 
 
 class TramRegressor(RegressorMixin, BaseEstimator):
@@ -88,6 +89,16 @@ class TramRegressor(RegressorMixin, BaseEstimator):
         check_is_fitted(self)
         return self.results_.get_distribution(self._features(X), original_scale=self._is_transformed)
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² of the mean. For a ``y`` with several columns, or with levels that are no numbers, it is Harrell's C."""
+        check_is_fitted(self)
+        levels = self.results_.spec.outcome.levels
+        if not _has_columns(y) and (levels is None or level_numbers(levels) is not None):
+            return float(super().score(X, y, sample_weight))
+        if sample_weight is not None:
+            raise OptionError("Harrell's C of new rows takes no sample_weight. Repeat the rows instead.")
+        return self.results_.concordance(_joined(self._features(X), y))
+
     @property
     def _is_transformed(self) -> bool:
         spec = self.results_.spec
@@ -125,13 +136,17 @@ def log_score(estimator: Any, X: Any, y: Any) -> float:
     return float(res.loglike(data) + log_jacobian) / len(data)
 
 
+def _has_columns(y: Any) -> bool:
+    return bool(getattr(getattr(y, "dtype", None), "names", None)) or len(getattr(y, "columns", ())) > 1
+
+
 def _joined(features: pd.DataFrame, y: Any) -> pd.DataFrame:
     if y is None:
         raise DataError("TramRegressor requires y to be passed, but the target y is None.")
-    if getattr(getattr(y, "dtype", None), "names", None) or len(getattr(y, "columns", ())) > 1:
+    if _has_columns(y):
         response = as_frame(y, "y").reset_index(drop=True)
-    elif isinstance(getattr(y, "dtype", None), pd.CategoricalDtype):
-        response = pd.DataFrame({"y": pd.Categorical(y)})
+    elif hasattr(getattr(y, "dtype", None), "categories"):  # of pandas or of polars
+        response = as_frame({"y": y}, "y").reset_index(drop=True)
     else:
         response = pd.DataFrame({"y": column_or_1d(check_array(y, ensure_2d=False, input_name="y"), warn=True)})
     check_consistent_length(features, response)

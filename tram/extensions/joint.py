@@ -1,9 +1,9 @@
 """What the models over one or more margins share: their checks, their extra terms, and the stacked parameters."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
-from types import SimpleNamespace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -30,9 +30,10 @@ from tram.formula.scope import Scope
 from tram.formula.syntax import Node
 from tram.formula.terms import Expansion, expand
 from tram.formula.values import where
+from tram.inference.refits import holding
 from tram.model import TransformationModel
 from tram.results import Results
-from tram.specification import Specification
+from tram.specification import Named, Specification
 from tram.spelling import keywords, unknown_attribute, unknown_option
 
 MOST_PARAMETERS = 1_000  # the designs and the information are dense
@@ -71,7 +72,20 @@ class JointSpecification:
         return np.cumsum([margin.layout.size for margin in self.margins])
 
 
-class JointModel:
+class JointNames(Named):
+    spec: Any
+
+    @property
+    def endog_names(self) -> str:
+        return ", ".join(self.spec.names)
+
+    @property
+    def exog_names(self) -> list[str]:
+        margins = zip(self.spec.prefixes, self.spec.margins)
+        return [prefix + name for prefix, margin in margins for name in margin.recipe.coefficient_names]
+
+
+class JointModel(JointNames):
     """An unfitted model over ``models``. ``design`` holds the columns of its terms in the fitted rows."""
 
     results_class: ClassVar[type]
@@ -85,19 +99,14 @@ class JointModel:
                 raise OptionError(f"{type(self).__name__} takes its columns from the models' data. Leave data= out.")
             raise unknown_option(type(self).__name__, name, keywords(type(self).__init__))
 
-    @property
-    def endog_names(self) -> str:
-        return ", ".join(self.spec.names)
-
-    @property
-    def exog_names(self) -> list[str]:
-        margins = zip(self.spec.prefixes, self.spec.margins)
-        return [prefix + name for prefix, margin in margins for name in margin.recipe.coefficient_names]
-
-    @property
-    def data(self) -> SimpleNamespace:
-        """The names, where statsmodels looks for them."""
-        return SimpleNamespace(param_names=self.exog_names, xnames=self.exog_names, ynames=self.endog_names)
+    def holding(self, values: Mapping[str, float]) -> Self:
+        """The model with some of the coefficients, named as in ``params``, held at ``values``."""
+        twin, models = copy(self), []
+        for prefix, model in zip(self.spec.prefixes, self.models):
+            own = {name: values[prefix + name] for name in model.exog_names if prefix + name in values}
+            models.append(holding(model, own) if own else model)
+        twin.models, twin.spec = tuple(models), replace(self.spec, margins=tuple(model.spec for model in models))
+        return twin
 
     def _constraints(self, size: int) -> Constraints:
         """Those of all margins, on the stacked parameters."""

@@ -17,12 +17,13 @@ from tram.formula.frame import NewRows
 from tram.prediction.delta import Linearized
 from tram.prediction.distribution import ConditionalDistribution
 from tram.prediction.request import Request
+from tram.results.exports import Exports
 from tram.results.predictions import Predictions
 
 Adjustment = Callable[[ConditionalDistribution], ConditionalDistribution]
 
 
-class MarginPredictions(Predictions):
+class MarginPredictions(Predictions, Exports):
     """Serves one call: ``adjust`` belongs to the rows of that call's ``newdata``."""
 
     adjust: Adjustment | None = None

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from math import comb
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,9 @@ from tram.prediction import tables
 from tram.prediction.intervals import Prediction
 from tram.prediction.request import argument_of
 from tram.spelling import spelled
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _JOINT_TYPES = [prefix + name for prefix in ("", "log") for name in ("density", "distribution", "survivor")]
 
@@ -141,10 +144,21 @@ class MmltPredictions(JointResults):
         self, newdata: Any = None, type: str = "density", margins: Any = None, q: Any = None, prob: Any = None
     ) -> Prediction:
         """One margin's ``predict`` with standard errors and intervals: call ``summary_frame()`` on the result."""
-        self._require_marginal("get_prediction()")
+        return self._one_margin("get_prediction()", margins).get_prediction(newdata, type, q, prob)
+
+    def confband(self, *args: Any, margins: Any = None, **options: Any) -> pd.DataFrame:
+        """The family's ``confband`` for one response, chosen as in ``margins=[0]``."""
+        return self._one_margin("confband()", margins).confband(*args, **options)
+
+    def plot(self, *args: Any, margins: Any = None, **options: Any) -> "Axes":
+        """The family's ``plot`` for one response, chosen as in ``margins=[0]``."""
+        return self._one_margin("plot()", margins).plot(*args, **options)
+
+    def _one_margin(self, subject: str, margins: Any) -> MarginPredictions:
+        self._require_marginal(subject)
         if margins is None or len(chosen := self._positions("margins", margins)) != 1:
-            raise OptionError("Intervals are for one response at a time. Choose it, as in margins=[0].")
-        return self._margin(chosen[0]).get_prediction(newdata, type, q, prob)
+            raise OptionError(f"{subject} is for one response at a time. Choose it, as in margins=[0].")
+        return self._margin(chosen[0])
 
     def _log_joint(
         self, type: str, chosen: Sequence[int], given: Sequence[int], newdata: Any, dependence: Dependence

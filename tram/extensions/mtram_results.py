@@ -1,7 +1,7 @@
 """A fitted model for clustered rows: its variances, its marginal effects and its predictions."""
 
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -22,9 +22,13 @@ from tram.prediction import tables
 from tram.prediction.delta import Uncertainty
 from tram.prediction.distribution import ConditionalDistribution
 from tram.prediction.intervals import Prediction
+from tram.prediction.request import Request
 from tram.results.interpretation import is_location_scale, meaning
 from tram.spelling import spelled
 from tram.summary import Summary, Table, coefficient_table, number
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 BOUNDARY = (
     "The covariance of {} is at its boundary: a variance is zero, or a correlation is perfect. The fit is valid, but "
@@ -170,13 +174,22 @@ class MtramResults(JointResults):
         self, newdata: Any = None, type: str = "lp", q: Any = None, prob: Any = None, *, original_scale: bool = False
     ) -> Prediction:
         """As ``predict``, with standard errors and pointwise intervals: call ``summary_frame()`` on the result."""
-        request = self._widened(newdata)._request(newdata, type, q, prob, original_scale)
-        refuse_stepwise(request, "random effects")
-        design, (column, row) = self._term_rows(newdata)[1], np.triu_indices(len(self._root))
-        loadings = self._root.T @ design
-        jacobian = design[row] * loadings[column] / (1 + (loadings**2).sum(axis=0))
-        uncertainty = Uncertainty(self.estimate.covariance, len(self.estimate.params))
-        return Prediction(WidenedRequest(**field_values(request), spread_jacobian=jacobian), uncertainty)
+        return self._population.get_prediction(newdata, type, q, prob, original_scale=original_scale)
+
+    def confband(self, *args: Any, **options: Any) -> pd.DataFrame:
+        """A confidence band for each row's marginal curve, with the arguments of the family's ``confband``."""
+        return self._population.confband(*args, **options)
+
+    def plot(self, *args: Any, **options: Any) -> "Axes":
+        """Draw marginal predictions, with the arguments of the family's ``plot``."""
+        return self._population.plot(*args, **options)
+
+    @property
+    def _population(self) -> "_Population":
+        margin = self._margin(0)
+        population = _Population(margin.spec, margin.estimate, margin._model)
+        population.source = self
+        return population
 
     def _clusters(self, newdata: Any) -> Array:
         terms = self.spec.terms
@@ -251,3 +264,24 @@ class MtramResults(JointResults):
             notes.append(BOUNDARY.format(spec.terms.formula))
         description, figures = [("Random", spec.terms.formula)], [("Clusters:", f"{spec.n_groups:,}")]
         return Summary("Mtram: Transformation model for clustered data", description, figures, blocks, notes)
+
+
+class _Population(MarginPredictions):
+    """The margin for a row of an unknown cluster. Its intervals include the uncertainty of the variances."""
+
+    source: MtramResults
+
+    @property
+    def _uncertainty(self) -> Uncertainty:
+        return Uncertainty(self.source.estimate.covariance, len(self.source.estimate.params))
+
+    def predict(self, *args: Any, **options: Any) -> pd.Series | pd.DataFrame:
+        return self.source.predict(*args, **options)
+
+    def _request(self, newdata: Any, *args: Any, **options: Any) -> Request:
+        request, root = self.source._widened(newdata)._request(newdata, *args, **options), self.source._root
+        refuse_stepwise(request, "random effects")
+        design, (column, row) = self.source._term_rows(newdata)[1], np.triu_indices(len(root))
+        loadings = root.T @ design
+        jacobian = design[row] * loadings[column] / (1 + (loadings**2).sum(axis=0))
+        return WidenedRequest(**field_values(request), spread_jacobian=jacobian)

@@ -11,18 +11,22 @@ import pandas as pd
 from scipy.linalg import block_diag
 
 from tram.arrays import Array, Sample
-from tram.errors import DataError, OptionError, listing, warn
+from tram.errors import OptionError, choose, listing, warn
 from tram.estimation import Estimate
 from tram.extensions.covariance import PartialCovariance
-from tram.extensions.joint import JointModel, JointSpecification, label_of
+from tram.extensions.joint import JointModel, JointNames, JointSpecification, label_of
 from tram.extensions.marginal import Adjustment, MarginPredictions
 from tram.formula.frame import NewRows
 from tram.formula.values import where
-from tram.inference.wald import WaldInference
+from tram.inference.refits import profile_by_refits
+from tram.inference.restricted import require_independent_rows
+from tram.inference.wald import WaldInference, critical_value
 from tram.prediction import tables
+from tram.results.estimated import Estimated, WithoutRows
 from tram.results.interpretation import meaning
-from tram.spelling import spelled, unknown_attribute
-from tram.summary import Summary, Table, coefficient_table, number
+from tram.results.report import fit_figures
+from tram.spelling import spelled
+from tram.summary import Summary, Table, coefficient_table
 
 if TYPE_CHECKING:
     from tram.model import TransformationModel
@@ -42,7 +46,11 @@ class Estimates(WaldInference):
         return pd.DataFrame(self._covariance, self._params.index, self._params.index, copy=True)
 
 
-class JointResults(WaldInference):
+class _Loaded(WithoutRows, JointNames):
+    """The model of a loaded fit."""
+
+
+class JointResults(Estimated):
     """A specification with its estimate. A loaded fit has no ``model``, and so no fitted rows."""
 
     def __init__(self, spec: JointSpecification, estimate: Estimate, model: JointModel | None = None) -> None:
@@ -50,11 +58,7 @@ class JointResults(WaldInference):
 
     @property
     def model(self) -> Any:
-        if self._model is None:
-            raise DataError(
-                "This needs the fitted rows, which a saved model does not keep. Pass newdata, or fit again."
-            )
-        return self._model
+        return self._model or _Loaded(self.spec)
 
     # Estimates
 
@@ -118,31 +122,15 @@ class JointResults(WaldInference):
 
     @spelled
     def conf_int(self, alpha: float = 0.05, method: str = "wald") -> pd.DataFrame:
-        """Wald intervals: the lower end in column 0 and the upper in column 1."""
-        if method != "wald":
-            raise OptionError(f"{self.spec.family} has Wald intervals only. For likelihood ratios use tram.anova.")
-        return super().conf_int(alpha)
+        """``"wald"`` or ``"profile"`` intervals: the lower end in column 0 and the upper in column 1."""
+        if choose("method", method, ["wald", "profile"]) == "wald":
+            return super().conf_int(alpha)
+        require_independent_rows(self, "conf_int(method='profile')", "method='wald'")
+        return pd.DataFrame(profile_by_refits(self, critical_value(alpha)), self.params.index)
 
     def _dependence_covariance(self, jacobian: Array) -> Array:
         """The covariance of functions of the dependence's parameters."""
         return self.estimate.covariance.of(np.hstack([np.zeros((len(jacobian), self.spec.edges[-1])), jacobian]))
-
-    @property
-    def converged(self) -> bool:
-        """Whether the optimality conditions hold at a finite estimate."""
-        return self.estimate.problem is None
-
-    @property
-    def cov_type(self) -> str:
-        return self.estimate.cov_type
-
-    @property
-    def llf(self) -> float:
-        return self.estimate.llf
-
-    @property
-    def nobs(self) -> int:
-        return self.estimate.nobs
 
     @property
     def n_params(self) -> int:
@@ -150,13 +138,9 @@ class JointResults(WaldInference):
         return sum(margin.layout.n_params for margin in self.spec.margins) + len(self._parts[-1])
 
     @property
-    def aic(self) -> float:
-        return 2 * (self.n_params - self.llf)
-
-    @property
-    def bic(self) -> float:
-        """Its n is the number of rows, or the sum of their weights."""
-        return self.n_params * float(np.log(self.estimate.total_weight)) - 2 * self.llf
+    def df_model(self) -> int:
+        """The number of estimated coefficients in ``params``."""
+        return sum(int(margin.layout.estimated.sum()) for margin in self.spec.margins)
 
     @property
     def anova_label(self) -> str:
@@ -203,22 +187,14 @@ class JointResults(WaldInference):
     @spelled
     def summary(self, alpha: float = 0.05) -> Summary:
         """Print it, or call ``as_text``, ``as_html`` or ``as_latex``."""
-        own, estimate, margins = self._report(alpha), self.estimate, self.spec.margins
+        own, margins = self._report(alpha), self.spec.margins
         description = [
             (name, f"{margin.family}({margin.recipe.formula}); {margin.layout.basis.description}")
             for name, margin in zip(self.spec.names, margins)
         ]
-        figures = [("Observations:", f"{self.nobs:,}"), *own.figures]
-        if estimate.total_weight != self.nobs:
-            figures.append(("Sum of weights:", f"{estimate.total_weight:,.6g}"))
-        figures += [
-            ("Parameters:", f"{self.n_params:,}"),
-            ("Covariance:", self.cov_type + (f" ({estimate.n_clusters:,})" if estimate.n_clusters else "")),
-            ("Converged:", "yes" if self.converged else "NO"),
-            ("Log-likelihood:", number(self.llf, 3)),
-            ("AIC:", number(self.aic, 2)),
-            ("BIC:", number(self.bic, 2)),
-        ]
+        # A count of censored values over several responses would not be one of rows.
+        figures = [each for each in fit_figures(self) if len(margins) == 1 or each[0] != "Censored:"]
+        figures[1:1] = own.figures
         blocks: list[Table] = [coefficient_table(self, alpha), *own.blocks]
         return Summary(own.title, [*description, *own.description], figures, blocks, [*self._notes(), *own.notes])
 
@@ -242,13 +218,5 @@ class JointResults(WaldInference):
 
         save(self, path)
 
-    def __getattr__(self, name: str) -> Any:
-        if hasattr(type(self), name):  # a property that failed: let its own error out
-            return object.__getattribute__(self, name)
-        raise unknown_attribute(self, name)
-
     def __repr__(self) -> str:
         return f"<{self.anova_label}: llf {self.llf:.3f}{'' if self.converged else ', NOT converged'}; see summary()>"
-
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 import numpy as np
 
 from tram.arrays import Array, Covariates
-from tram.errors import DataError
+from tram.errors import DataError, OptionError
 from tram.inference.spans import unexplained
 from tram.inference.wald import chi2_sf
 
@@ -45,6 +45,22 @@ class Comparable(Protocol):
         """The model of each response."""
 
     def anova_nesting(self, smaller: Any) -> Nesting: ...
+
+
+def fitted(model: Any, caller: str) -> Any:
+    """One of our results as it is, or the fit of one of our models."""
+    fit = model.fit() if hasattr(type(model), "results_class") else model
+    if not isinstance(fit, Comparable):
+        raise OptionError(
+            f"{caller} takes tram's models or results, each as its own argument, not {type(model).__name__}."
+        )
+    return fit
+
+
+def paired_models(first: Comparable, second: Comparable) -> "list[tuple[TransformationModel, TransformationModel]]":
+    if len(first.anova_models) != len(second.anova_models):
+        raise DataError("The models have different responses, so their likelihoods do not compare.")
+    return list(zip(first.anova_models, second.anova_models))
 
 
 def require_same_data(first: "TransformationModel", second: "TransformationModel") -> None:

@@ -1,7 +1,6 @@
 """Fits with one coefficient held, and the profile and score intervals that follow from them."""
 
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -15,8 +14,10 @@ from tram.engine.newton import Solution, factorize
 from tram.engine.problem import Problem
 from tram.errors import ConvergenceWarning, OptionError, listing, suggestion, warn
 from tram.inference.crossing import Statistic, crossing
+from tram.inference.refits import profile_by_refits
 
 if TYPE_CHECKING:
+    from tram.results.estimated import Estimated
     from tram.results.fit import Fit
 
 
@@ -25,12 +26,12 @@ def require_no_frailty(fit: "Fit", subject: str, instead: str) -> None:
         raise OptionError(f"{subject} is not available with frailty. Use {instead}.")
 
 
-def warn_unless_converged(fit: "Fit", subject: str) -> None:
+def warn_unless_converged(fit: "Estimated", subject: str) -> None:
     if not fit.converged:
         warn(f"{subject} starts from a fit that did not converge. {fit.estimate.problem}", ConvergenceWarning)
 
 
-def require_independent_rows(fit: "Fit", subject: str, instead: str, trusts_model: bool = True) -> None:
+def require_independent_rows(fit: "Estimated", subject: str, instead: str, trusts_model: bool = True) -> None:
     """Refuse a clustered fit, and say so if the HC0 covariance will play no part."""
     if fit.cov_type == "cluster":
         raise OptionError(
@@ -214,48 +215,16 @@ def _indefinite(covariance: Covariance) -> bool:
     return factorize(covariance.information, covariance.fixed, covariance.binding).indefinite
 
 
-def refitted_llf(fit: "Fit", held: Mapping[str, float]) -> float:
-    """The maximum with coefficients held, by a whole new fit, as a frailty needs; NaN if there is none."""
-    aliased = dict.fromkeys(fit.params.index[fit.spec.layout.aliased], 0.0)
-    model = fit.model.varied(fixed={**(fit.model.fixed or {}), **aliased, **held})
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # such as that the frailty vanishes, which does the likelihood no harm
-        found = model.fit(cov_type="nonrobust")
-    if not found.converged:
-        warn(f"The fit with {listing(held)} held did not converge. {found.estimate.problem}", ConvergenceWarning)
-    return found.llf if found.converged else np.nan
-
-
-def _profile_by_refits(fit: "Fit", name: str, critical: float) -> list[float]:
-    estimate, error = fit.params[name], fit.bse[name]
-    failed: list[float] = []
-
-    def signed_root(value: float) -> tuple[float, None]:
-        llf = np.nan if failed else refitted_llf(fit, {name: value})
-        if np.isnan(llf):
-            failed.append(value)
-        return np.sign(value - estimate) * np.sqrt(np.maximum(2 * (fit.llf - llf), 0)), None
-
-    ends = []
-    for target in (-critical, critical):
-        end = crossing(signed_root, target, estimate, 0.0, error, 30 * error)
-        ends.append(np.nan if failed else end)
-        failed.clear()
-    return ends
-
-
 def intervals(fit: "Fit", method: str, critical: float) -> Array:
     """Profile or score intervals for all coefficients; NaN for those that were not estimated."""
     subject = f"conf_int(method='{method}')"
     require_independent_rows(fit, subject, "method='wald'")
     if method == "score":
         require_no_frailty(fit, subject, "method='profile'")
+    if fit.model.frailty is not None:
+        return profile_by_refits(fit, critical)
     estimated = fit.spec.layout.estimated
     ends = np.full((len(estimated), 2), np.nan)
-    if fit.model.frailty is not None:
-        for position in np.flatnonzero(estimated & np.isfinite(fit.bse.to_numpy())).tolist():
-            ends[position] = _profile_by_refits(fit, fit.params.index[position], critical)
-        return ends
     problem, top = linear_in_coefficients(fit)
     for position in np.flatnonzero(estimated).tolist():
         path = Path(fit, position, problem, top)

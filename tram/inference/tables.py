@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from html import escape
+from typing import Any
 
 import pandas as pd
 
@@ -13,6 +14,12 @@ _FORMATS = {
     "statistic": "{:.3f}",
     "pvalue": "{:.3g}",
 }
+
+
+def model_labels(fits: Sequence[Any]) -> list[str]:
+    """A name for each fit's row. Those that would be alike get their position."""
+    labels = [fit.anova_label for fit in fits]
+    return [f"{label} [{at}]" if labels.count(label) > 1 else label for at, label in enumerate(labels, 1)]
 
 
 class AnnotatedTable(pd.DataFrame):

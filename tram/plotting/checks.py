@@ -10,8 +10,8 @@ from tram.arrays import Array
 from tram.errors import OptionError
 from tram.plotting import style
 from tram.plotting.empirical import marginal
+from tram.plotting.guard import of_one_fit
 from tram.results import Results
-from tram.spelling import spelled
 
 _MOST_POINTS = 3_000
 _BAND: dict[str, Any] = {"color": style.GREY, "alpha": 0.15, "linewidth": 0, "label": "95 % pointwise band"}
@@ -45,19 +45,19 @@ def _against_normal(res: Results, rng: Any, detrended: bool, ax: Axes | None) ->
     return ax
 
 
-@spelled
+@of_one_fit
 def qq(res: Results, *, rng: Any = 0, ax: Axes | None = None) -> Axes:
     """The quantile residuals against normal quantiles. ``rng`` seeds those of discrete and censored rows."""
     return _against_normal(res, rng, False, ax)
 
 
-@spelled
+@of_one_fit
 def worm(res: Results, *, rng: Any = 0, ax: Axes | None = None) -> Axes:
     """The QQ plot less its diagonal, which shows small departures. A U means skewness; an S, wrong tails."""
     return _against_normal(res, rng, True, ax)
 
 
-@spelled
+@of_one_fit
 def pit(res: Results, *, bins: int = 10, rng: Any = 0, ax: Axes | None = None) -> Axes:
     """A histogram of each row's distribution function at its own response, randomised where that is no point."""
     from scipy.stats import binom
@@ -77,7 +77,7 @@ def pit(res: Results, *, bins: int = 10, rng: Any = 0, ax: Axes | None = None) -
     return ax
 
 
-@spelled
+@of_one_fit
 def diagnostics(res: Results, *, rng: Any = 0, ax: Any = None) -> Array:
     """The worm plot, the PIT and the fit against the data, side by side. ``ax`` holds three Axes."""
     axes = np.ravel(style.new_axes(3, (11, 3.6)) if ax is None else ax)

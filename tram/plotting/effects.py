@@ -12,6 +12,7 @@ from tram.errors import OptionError, choose, listing, suggestion
 from tram.formula.tables import as_frame
 from tram.inference.wald import critical_value
 from tram.plotting import grids, style
+from tram.plotting.guard import of_one_fit
 from tram.plotting.predictions import step_style
 from tram.results import Results
 from tram.spelling import spelled
@@ -19,7 +20,7 @@ from tram.spelling import spelled
 _CHANGES = {"minextrval": "log cumulative hazard ratio", "logistic": "log odds ratio of Y ≤ y"}
 
 
-@spelled
+@of_one_fit
 def baseline(
     res: Results, *, q: Any = None, band: str | None = None, alpha: float = 0.05, ax: Axes | None = None
 ) -> Axes:
@@ -45,7 +46,7 @@ def baseline(
     return ax
 
 
-@spelled
+@of_one_fit
 def varying_effect(
     res: Results, term: str | None = None, *, q: Any = None, alpha: float = 0.05, ax: Axes | None = None
 ) -> Axes:
@@ -160,7 +161,7 @@ def _coefficients(res: Results, names: pd.Index, terms: Any) -> Array:
     return np.array([position for term in terms for position in known[term]], int)
 
 
-@spelled
+@of_one_fit
 def roc(res: Results, newdata: Any, reference: Any, *, labels: Any = None, ax: Axes | None = None) -> Axes:
     """The ROC curve of each row of ``newdata`` against the ``reference``, as ``ROC`` gives it."""
     data = as_frame(newdata, "newdata")

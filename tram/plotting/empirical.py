@@ -13,15 +13,15 @@ from tram.errors import DataError, OptionError, choose
 from tram.families import Colr
 from tram.formula.frame import NewRows
 from tram.plotting import grids, style
+from tram.plotting.guard import of_one_fit
 from tram.plotting.predictions import step_style, type_label
 from tram.results import Results
-from tram.spelling import spelled
 
 _TYPES = ("density", "distribution", "survivor", "cumhazard")
 _MOST_AVERAGED = 2_000
 
 
-@spelled
+@of_one_fit
 def observed(
     res: Results, *, type: str = "density", rows: Any = None, by: str | None = None, ax: Axes | None = None
 ) -> Axes:
@@ -62,7 +62,7 @@ def observed(
     return ax
 
 
-@spelled
+@of_one_fit
 def marginal(
     res: Results, *, type: str | None = None, rows: Any = None, by: str | None = None, ax: Axes | None = None
 ) -> Axes:

@@ -11,8 +11,8 @@ from tram.distributions import Distribution
 from tram.errors import DataError, OptionError, choose
 from tram.formula.values import label
 from tram.plotting import grids, style
+from tram.plotting.guard import of_one_fit
 from tram.results import Results
-from tram.spelling import spelled
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class _Latent:
         return np.linspace(self.edges[:-1], self.edges[1:], 80).T
 
 
-@spelled
+@of_one_fit
 @np.errstate(all="ignore")
 def latent(res: Results, newdata: Any = None, *, type: str = "density", ax: Axes | None = None) -> Axes:
     """The categories of one row, by default a typical one, as areas of the latent distribution.
@@ -99,7 +99,7 @@ def _stems(ax: Axes, at: Array, bottom: Array, top: Array, colors: list[str]) ->
     ax.scatter(at, top, color=colors, s=45, zorder=3, clip_on=False)
 
 
-@spelled
+@of_one_fit
 @np.errstate(all="ignore")
 def thresholds(res: Results, newdata: Any = None, *, ax: Axes | None = None) -> Axes:
     """One row's thresholds, between the latent density on their left and the probabilities below.

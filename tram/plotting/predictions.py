@@ -13,10 +13,11 @@ from tram.errors import DataError, OptionError, choose
 from tram.formula.tables import as_frame
 from tram.formula.values import Factor
 from tram.plotting import grids, style
+from tram.plotting.guard import of_one_fit
 from tram.prediction.distribution import TYPES_AT_Q
+from tram.prediction.moments import level_numbers
 from tram.results import Results
 from tram.specification import Specification
-from tram.spelling import spelled
 
 _MOST_CURVES = 1_000
 _MOST_BARS = 60
@@ -43,7 +44,7 @@ def step_style(spec: Specification, type: str) -> str | None:
     return "mid" if type.removeprefix("log") in ("density", "hazard") or spec.outcome.levels else "post"
 
 
-@spelled
+@of_one_fit
 def curves(
     res: Results,
     newdata: Any = None,
@@ -91,6 +92,8 @@ def curves(
         asked["prob"] = grid = np.linspace(0.01, 0.99, 99) if prob is None else np.sort(np.atleast_1d(prob))
     elif type not in ("lp", "mean"):
         asked["q"] = grid = _original_grid(res, data) if original_scale and q is None else grids.response_grid(spec, q)
+        if type == "rmst" and spec.outcome.levels and level_numbers(spec.outcome.levels) is None:
+            raise OptionError(f"The levels of '{name}' are not numbers, so it has no restricted mean to draw.")
         if type == "rmst" and q is None:  # smooth, and an integral at each point
             asked["q"] = grid = grid[np.unique(np.linspace(0, len(grid) - 1, 30).astype(int))]
     values = np.asarray(res.predict(data, **asked)).reshape(len(data), -1)

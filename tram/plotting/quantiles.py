@@ -13,16 +13,16 @@ from tram.errors import OptionError
 from tram.formula.frame import NewRows
 from tram.formula.values import Factor
 from tram.plotting import grids, style
+from tram.plotting.guard import of_one_fit
 from tram.prediction.original import require_expression
 from tram.prediction.tables import as_grid
 from tram.results import Results
-from tram.spelling import spelled
 
 _DECILES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 _MOST_POINTS = 20_000
 
 
-@spelled
+@of_one_fit
 def quantile_bands(
     res: Results,
     x: str | None = None,

@@ -11,6 +11,7 @@ from tram.specification import Specification
 from tram.summary import Summary, coefficient_table, number, p_value
 
 if TYPE_CHECKING:
+    from tram.results.estimated import Estimated
     from tram.results.fit import Fit
 
 
@@ -31,7 +32,7 @@ def description(spec: Specification) -> list[tuple[str, str]]:
     return [("Formula", spec.recipe.formula), ("Distribution", layout.distribution.name), ("Baseline", baseline)]
 
 
-def fit_figures(results: "Fit") -> list[tuple[str, str]]:
+def fit_figures(results: "Estimated") -> list[tuple[str, str]]:
     estimate = results.estimate
     figures = [("Observations:", f"{results.nobs:,}")]
     if estimate.n_censored:

@@ -1,0 +1,27 @@
+"""What every plot asks of its first argument."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+from tram.errors import OptionError
+from tram.results.fit import Fit
+from tram.spelling import spelled
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def of_one_fit(plot: Callable[P, T]) -> Callable[P, T]:
+    """As ``spelled``, and refuse all but the fit of a single family."""
+
+    @wraps(plot)
+    def checked(*args: P.args, **named: P.kwargs) -> T:
+        res: Any = args[0] if args else named.get("res")
+        if not isinstance(res, Fit):
+            advice = " Call fit() first." if hasattr(type(res), "fit") else ""
+            advice = " Use its plot(), or forest()." if hasattr(type(res), "anova_models") else advice
+            raise OptionError(f"{plot.__name__}() draws the fit of one family, not {type(res).__name__}.{advice}")
+        return plot(*args, **named)
+
+    return spelled(checked)

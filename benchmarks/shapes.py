@@ -32,9 +32,10 @@ def run():
         ("Nonparametric, all values distinct", "Colr", "R(cost, as.R.ordered=TRUE)", 20),
         ("Interval censoring", "Colr", "Surv(low, high, type='interval2')", None),
         ("Truncation", "Coxph", "Surv(entry, time, event)", None),
-        ("200 strata", "Coxph", "Surv(time, event) | centre", None),
     ]:
         yield Timing(name, n_rows, fit_time(family, f"{response} ~ {TERMS}", data), "OLS", ols, target)
+    seconds = fit_time("Coxph", f"Surv(time, event) | centre ~ {TERMS}", data)
+    yield Timing("200 strata", n_rows, seconds, "OLS with their factor", ols_time(data, f"{TERMS} + centre"))
 
     data = data.head(20_000).assign(level=pd.Categorical(rng.integers(1_000, size=20_000)))
     data = data.join(pd.DataFrame(rng.normal(size=(20_000, 490))).add_prefix("z"))

@@ -1,3 +1,6 @@
+import sys
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +10,9 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+# Some tests use the benchmarks' simulated data. At the end of the path, so that an installed tram is the one tested.
+sys.path.append(str(Path(__file__).parents[1]))
 
 
 @pytest.fixture

@@ -112,7 +112,7 @@ def test_a_light_cell_of_a_frequency_table_has_its_odds_ratio():
     table = {"ill": [False, True, False, True], "exposed": [0, 0, 1, 1], "count": [100_000, 200_000, 3, 5]}
     res = tram.Polr("ill ~ exposed", table, weights="count").fit()
     assert res.converged
-    assert_allclose(res.params, np.log(5 / 3 / 2), atol=0.01 * res.bse.item())
+    assert_allclose(res.params, np.log(5 / 3 / 2), atol=1e-4 * res.bse.item())
     assert_allclose(res.bse, np.sqrt(sum(1 / count for count in table["count"])), rtol=1e-3)
 
 
@@ -137,3 +137,12 @@ def test_probabilities_may_be_stored_as_objects_but_not_ragged(trial):
     assert_allclose(median, trial.score.mean(), atol=1e-5)
     with pytest.raises(ValueError, match="flat list"):
         res.predict(type="quantile", prob=[[0.1, 0.2], [0.3]])
+
+
+def test_a_constraint_that_the_fixed_values_satisfy_is_idle(trial):
+    plain = tram.Lm("score ~ dose + age", trial, fixed={"dose": 0.5}).fit()
+    assert_allclose(
+        tram.Lm("score ~ dose + age", trial, fixed={"dose": 0.5}, constraints=["dose >= 0"]).fit().llf, plain.llf
+    )
+    with pytest.raises(tram.OptionError, match="contradicts"):
+        tram.Lm("score ~ dose + age", trial, fixed={"dose": 0.5}, constraints=["dose >= 1"])

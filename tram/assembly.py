@@ -155,7 +155,9 @@ def make_constraints(layout: Layout, sample: Sample, given: Any, names: Sequence
         side = -1 if relation[0] == "<" else 1
         linear = Linear(side * rows @ jacobian, side * (values - rows @ base))
         if not linear.rows.any(axis=1).all():
-            raise OptionError(f"The constraint '{text}' involves no coefficient that is estimated. Leave it out.")
+            if (linear.limits <= 0).all() and (relation[0] != "=" or not linear.limits.any()):
+                continue  # the fixed values satisfy it
+            raise OptionError(f"The constraint '{text}' contradicts the fixed or aliased coefficients. Leave it out.")
         length = np.linalg.norm(linear.rows, axis=1)
         linear = Linear(linear.rows / length[:, None], linear.limits / length)
         inequalities, equalities = (

@@ -141,8 +141,12 @@ def maximize(
     """Climb from ``start``, which must satisfy the constraints, to a local maximum."""
     params, at = start, objective.evaluate(start)
     binding = binding or Linear.none(len(start))
+    # In a table of large counts a cell of weight 1 must converge too, as far as rounding allows.
+    unit = objective.mean_weight
+    if tolerance <= TOLERANCE and constraints.listed is None:
+        unit = min(unit, max(1.0, 1e-8 * unit))
     # An interior-point step is exact only up to its barrier.
-    tolerance = max(tolerance, 0 if constraints.listed is None else 3e-7) * objective.mean_weight
+    tolerance = max(tolerance, 0 if constraints.listed is None else 3e-7) * unit
     if not at.finite:
         at.value = -np.inf
         return Solution(params, at, binding, False, 0)
@@ -155,10 +159,7 @@ def maximize(
             break
         decrement = float(at.gradient @ step)
         # So short a step changes the curvature in its fifth digit at most, so the quadratic gives its outcome.
-        if (
-            decrement <= tolerance + min(1e-4 * objective.mean_weight, 3e-11 * abs(at.value))
-            and np.abs(step).max() < 3e-3
-        ):
+        if decrement <= tolerance + min(1e-4 * unit, 3e-11 * abs(at.value)) and np.abs(step).max() < 3e-3:
             at = Evaluation(at.value + decrement / 2, at.gradient - at.information.times(step), at.information)
             return Solution(params + step, at, binding, not indefinite, iteration)
         if decrement <= tolerance:

@@ -100,7 +100,7 @@ class Problem:
         layout, information = self.layout, solution.at.information
         if self._has_kink and np.isfinite(solution.value):
             # A kink's curvature sits at one point: spread it over the rows nearby, as a kernel would.
-            smooth = layout.distribution.smoothed((self.total_weight / self.likelihood.mean_weight) ** -0.4)
+            smooth = layout.distribution.smoothed((self.total_weight / min(self.likelihood.mean_weight, 1)) ** -0.4)
             information = self.likelihood.using(smooth).evaluate(solution.params).information  # type: ignore[arg-type]
         if isinstance(layout.basis, BernsteinBasis) and layout.scale.size and len(solution.binding):
             information = _as_reported(layout, solution, information)

@@ -1,5 +1,6 @@
 """A response such as ``log(price)``, read on the scale of ``price``."""
 
+import math
 from dataclasses import dataclass, replace
 from numbers import Real
 
@@ -13,7 +14,7 @@ from tram.formula.syntax import Node
 from tram.prediction.distribution import ConditionalDistribution
 
 Step = tuple[str, float]  # "add", "times", "power" or "log", with its constant
-_LOG_BASES = {"log": np.e, "log2": 2.0, "log10": 10.0, "log1p": np.e}
+_LOG_BASES = {"log": math.e, "log2": 2.0, "log10": 10.0, "log1p": math.e}
 _TIME_KEYWORDS = {"time", "time2", "object", "cleft", "cright", "tleft", "tright"}
 
 
@@ -49,7 +50,7 @@ class Expression:
             elif kind == "power":
                 t = np.maximum(t, 0) ** (1 / constant)
             else:
-                t = np.exp(t) if constant == np.e else constant**t
+                t = np.exp(t) if constant == math.e else constant**t
         return t
 
     @property

@@ -198,3 +198,9 @@ def test_a_pickled_or_saved_fit_predicts_and_prints_the_same(gamma, tmp_path):
     for twin in (pickle.loads(pickle.dumps(gamma)), tram.load(tmp_path / "fit.json")):
         assert_allclose(*(fit.get_prediction(NEW, "survivor", q=[900]).se for fit in (twin, gamma)))
         assert twin._repr_html_() == gamma._repr_html_()
+
+
+def test_clustered_frailty_models_are_compared_by_the_robust_wald_test():
+    options = {"frailty": "Gamma", "cluster": GBSG2.index.to_numpy() // 2}
+    small, large = (Survreg(formula, GBSG2, **options).fit() for formula in ("Surv(time, cens) ~ pnodes", FORMULA))
+    assert_allclose(tram.anova(small, large).statistic.iloc[1], large.tvalues["horTh[T.yes]"] ** 2)

@@ -249,3 +249,10 @@ def test_proportionality_needs_something_to_test(data):
 def test_bad_options_of_a_test_are_named(data, options, message):
     with pytest.raises(ValueError, match=message):
         tram.Lm("y ~ x1", data).fit().score_test("x1", **options)
+
+
+def test_a_continuous_stratum_leaves_one_block_to_permute():
+    rows = simulated(200)
+    found = tram.Lm("y | x2 ~ x1", rows).fit().perm_test("x1")
+    residuals = tram.Lm("y | x2 ~ 1", rows).fit().residuals()
+    assert_allclose(found.statistic, -np.sqrt(199) * np.corrcoef(rows.x1, residuals)[0, 1], rtol=1e-5)

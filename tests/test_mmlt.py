@@ -356,3 +356,16 @@ def test_a_term_of_one_margin_is_tested_in_the_joint_model():
     slope, level = np.polyfit(boston.rm, boston.lstat, 1)
     spread = (boston.lstat - level - slope * boston.rm).std(ddof=0)
     assert_allclose(line.get_ydata(), stats.norm.cdf([10, 20], level + slope * boston.rm[0], spread), atol=1e-6)
+
+
+def test_clustered_models_are_compared_by_the_robust_wald_test():
+    boston = tram.datasets.load("boston").assign(town=np.arange(506) // 5)
+
+    def fitted(terms, formula):
+        margins = [tram.Lm("lstat ~ rm", boston, cluster="town"), tram.Lm(f"cmedv ~ {terms}", boston)]
+        return tram.Mmlt(margins, formula).fit()
+
+    small, by_term, by_lambda = fitted("rm", "~ 1"), fitted("rm + crim", "~ 1"), fitted("rm", "~ nox")
+    assert_allclose(tram.anova(small, by_term).statistic.iloc[1], by_term.tvalues["cmedv.crim"] ** 2)
+    assert_allclose(tram.anova(small, by_lambda).statistic.iloc[1], by_lambda.lambdas.tvalues.iloc[1] ** 2)
+    assert_allclose(tram.anova(fitted("rm", "~ 0"), small).statistic.iloc[1], small.lambdas.tvalues.iloc[0] ** 2)

@@ -301,3 +301,13 @@ def test_summary_col_takes_a_loaded_fit(tmp_path):
     res = Mtram(Lm("Reaction ~ Days", SLEEP), "(1 | Subject)").fit()
     res.save(tmp_path / "fit.json")
     assert str(summary_col([tram.load(tmp_path / "fit.json")])) == str(summary_col([res]))
+
+
+def test_thin_strata_are_tested_on_their_smaller_spline():
+    rows = clustered(40, 4, 1).assign(site=np.arange(160) % 5)
+    thin = Colr("y | factor(site) ~ x", rows)
+    large, basis = Mtram(thin, "(1 | id)").fit(), thin.spec.layout.basis
+    small = Mtram(Colr("y ~ x", rows, basis=basis), "(1 | id)").fit()
+    table = tram.anova(Mtram(Colr("y ~ x", rows), "(1 | id)"), large)
+    assert "smaller spline" in str(table)
+    assert_allclose(table.pvalue.iloc[1], stats.chi2.sf(2 * (large.llf - small.llf), 4 * basis.size))

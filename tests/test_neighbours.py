@@ -115,3 +115,10 @@ def test_summary_col_sets_our_results_beside_least_squares():
     for row in ("Intercept", "rm", "R-squared", "R-squared Adj."):
         assert table.loc[row, "lm"] == table.loc[row, "ols"]
     assert_allclose(float(table.loc["rm", "tram"].rstrip("*")), theirs.params["rm"] / theirs.resid.std(ddof=0), 1e-4)
+
+
+def test_summary_col_takes_a_model_without_coefficients():
+    boston = tram.datasets.load("boston")
+    empty, full = (tram.Lm(formula, boston).fit() for formula in ("cmedv ~ 1", "cmedv ~ rm"))
+    table = summary_col([empty, full], stars=True, info_dict={"N": lambda res: res.nobs}).tables[0]
+    assert table.loc["rm"].tolist() == ["", f"{full.params['rm']:.4f}***"]

@@ -265,3 +265,11 @@ def test_a_plot_of_something_else_says_what_to_do(ax):
         plotting.baseline(model, ax=ax)
     with pytest.raises(tram.OptionError, match=r"Use its plot\(\)"):
         plotting.qq(tram.Mtram(model, "(1 | Subject)").fit(), ax=ax)
+
+
+def test_curves_of_the_fitted_rows_keep_an_offset_that_was_an_array(ax):
+    rows = BOSTON.head(9)
+    res = tram.Lm("cmedv ~ 1", rows, offset=rows.rm.to_numpy()).fit()
+    level, slope = res.baseline_params
+    drawn = [line.get_ydata()[0] for line in res.plot(q=[25, 30], ax=ax).lines]
+    assert_allclose(drawn, stats.norm.cdf(level + slope * 25 - rows.rm))

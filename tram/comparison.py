@@ -1,5 +1,6 @@
 """Tests between nested models, and of a model's terms."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,15 @@ from tram.engine.newton import Solution
 from tram.errors import ConvergenceWarning, OptionError, warn
 from tram.estimation import estimate
 from tram.inference import embedding
+from tram.inference.hypotheses import quadratic_form
 from tram.inference.nesting import fitted, paired_models, require_same_data
 from tram.inference.refits import refitted_llf
 from tram.inference.restricted import best_holding, coefficient_rows, require_independent_rows
 from tram.inference.tables import AnnotatedTable, model_labels
 from tram.inference.wald import chi2_sf
+from tram.model import TransformationModel
 from tram.results import Results
+from tram.spelling import keywords
 
 _LIKELIHOOD_RATIO = "Likelihood-ratio tests"
 _ROBUST_WALD = "Cluster-robust Wald tests (a likelihood ratio assumes independent rows)"
@@ -135,13 +139,15 @@ def _of_models(fits: list[Any]) -> pd.DataFrame:
 
 def _statistic(small: Any, large: Any, notes: list[str]) -> float:
     if _is_clustered(small) or _is_clustered(large):
-        if not (_is_clustered(large) and _is_plain(small) and _is_plain(large)):
+        alike = type(small) is type(large) and small.anova_models[0].frailty == large.anova_models[0].frailty
+        if not (_is_clustered(large) and alike):
             raise OptionError(
                 "A likelihood ratio assumes independent rows, and a model here has clusters. For a robust Wald test "
-                "give cluster= to the larger model; with frailty or random effects, use its wald_test()."
+                "give cluster= to the larger model. A frailty or a random effect itself has no such test."
             )
         notes.append(f"{_ROBUST_WALD}, each model against the one before.")
-        return embedding.wald_statistic(small, large)
+        rows, gaps = large.anova_restrictions(small)
+        return quadratic_form(gaps, large.estimate.covariance.of(rows), "the two models' difference")
     if getattr(large, "cov_type", None) == "HC0":
         warn("anova rests on the likelihood, and ignores cov_type='HC0'. For the robust form use wald_test().")
     notes.append(f"{_LIKELIHOOD_RATIO}, each model against the one before.")
@@ -154,19 +160,29 @@ def _statistic(small: Any, large: Any, notes: list[str]) -> float:
 
 def _on_one_basis(fits: list[Any], notes: list[str]) -> list[Any]:
     """Thin strata shrink the default spline. The other models are then refitted on it, so that they nest."""
-    chosen = [
-        fit
-        for fit in fits
-        if isinstance(fit, Results)
-        and isinstance(fit.basis, SplineBasis)
-        and fit.model.basis_options.df is None
-        and fit.model.basis_options.basis in (None, "spline")
-    ]
-    smallest = min((fit.basis for fit in chosen), key=lambda basis: basis.size, default=None)
+    by_response = [_smallest_spline(models) for models in zip(*(fit.anova_models for fit in fits))]
     refitted = []
-    for fit in fits:
-        if smallest and fit in chosen and fit.basis.axis == smallest.axis and fit.basis.size > smallest.size:
+    for fit, models in zip(fits, zip(*by_response)):
+        if any(new is not old for new, old in zip(models, fit.anova_models)):
             notes.append(f"{fit.anova_label} was refitted on the stratified model's smaller spline, so that it nests.")
-            fit = fit.model.varied(basis=smallest).fit(cov_type=fit.cov_type)
+            model = models[0] if isinstance(fit, Results) else fit.model.with_margins(models)
+            fit = model.fit(**({"cov_type": fit.cov_type} if "cov_type" in keywords(model.fit) else {}))
         refitted.append(fit)
     return refitted
+
+
+def _smallest_spline(models: Sequence[TransformationModel]) -> list[TransformationModel]:
+    """Models of one response, with those that have the default spline put on the smallest such."""
+    bases = {
+        at: model.spec.layout.basis
+        for at, model in enumerate(models)
+        if isinstance(model.spec.layout.basis, SplineBasis)
+        and model.basis_options.df is None
+        and model.basis_options.basis in (None, "spline")
+    }
+    found = list(models)
+    for at, basis in bases.items():
+        smallest = min(bases.values(), key=lambda each: each.size)
+        if basis.axis == smallest.axis and basis.size > smallest.size:
+            found[at] = models[at].varied(basis=smallest)
+    return found

@@ -33,6 +33,7 @@ from tram.formula.values import where
 from tram.inference.refits import holding
 from tram.model import TransformationModel
 from tram.results import Results
+from tram.results.estimated import WithoutRows
 from tram.specification import Named, Specification
 from tram.spelling import keywords, unknown_attribute, unknown_option
 
@@ -101,10 +102,15 @@ class JointModel(JointNames):
 
     def holding(self, values: Mapping[str, float]) -> Self:
         """The model with some of the coefficients, named as in ``params``, held at ``values``."""
-        twin, models = copy(self), []
+        models = []
         for prefix, model in zip(self.spec.prefixes, self.models):
             own = {name: values[prefix + name] for name in model.exog_names if prefix + name in values}
             models.append(holding(model, own) if own else model)
+        return self.with_margins(models)
+
+    def with_margins(self, models: Sequence[TransformationModel]) -> Self:
+        """The same dependence between other models of the same rows."""
+        twin = copy(self)
         twin.models, twin.spec = tuple(models), replace(self.spec, margins=tuple(model.spec for model in models))
         return twin
 
@@ -173,6 +179,8 @@ def label_of(spec: JointSpecification) -> str:
 def as_margin(given: Any, owner: str) -> TransformationModel:
     """The model of a fit, or an unfitted one, if it can be a margin."""
     model = given.model if isinstance(given, Results) else given
+    if isinstance(model, WithoutRows):
+        raise DataError(f"{owner} needs the fitted rows, which a saved model does not keep. Give it the model itself.")
     if not isinstance(model, TransformationModel):
         raise OptionError(
             f"{owner} takes models such as tram.BoxCox(...), or their results, not {type(given).__name__}."

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import block_diag
 
 from tram.arrays import Array
 from tram.errors import choose
@@ -12,7 +13,9 @@ from tram.extensions import gaussian, joint
 from tram.extensions.copula import CopulaLikelihood, Dependence
 from tram.extensions.mmlt_predictions import MmltPredictions
 from tram.extensions.results import Estimates
+from tram.inference import embedding
 from tram.inference.nesting import Nesting, why_not_nested
+from tram.inference.spans import unexplained
 from tram.inference.wald import critical_value
 from tram.spelling import spelled
 from tram.summary import Summary, Table, coefficient_table, number
@@ -132,6 +135,17 @@ class MmltResults(MmltPredictions):
         if not joint.spans(self.model.design, smaller.model.design):
             return Nesting("the terms of its correlations are not within the other's")
         return Nesting(next(filter(None, map(why_not_nested, smaller.anova_models, self.anova_models)), None))
+
+    def anova_restrictions(self, smaller: "MmltResults") -> tuple[Array, Array]:
+        """The hypotheses of a Wald test against the nested ``smaller``: their gradients and values."""
+        parts = [embedding.restrictions(smaller._margin(j), self._margin(j)) for j in range(len(self.spec.names))]
+        design = self.model.design
+        if len(design):
+            beyond = unexplained(design, smaller.model.design, constant=False).T / np.sqrt(design.shape[1])
+            zero, unit = np.zeros(len(beyond)), np.eye(len(design))
+            parts += [embedding.independent(beyond, zero, entry, unit) for entry in self._entries]
+        rows, gaps = zip(*parts)
+        return block_diag(*rows), np.concatenate(gaps)
 
     def _report(self, alpha: float) -> Summary:
         blocks, notes = [coefficient_table(self.lambdas, alpha, "Lambda")], []

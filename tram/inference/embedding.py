@@ -10,7 +10,6 @@ from tram.bases.base import Basis
 from tram.engine.constraints import Linear
 from tram.engine.newton import Solution
 from tram.errors import LimitError, OptionError
-from tram.inference.hypotheses import quadratic_form
 from tram.inference.nesting import predictor_parts, shared_covariates, strata_columns
 from tram.inference.spans import regress, unexplained
 
@@ -34,8 +33,8 @@ def climbed_from(small: "Fit", large: "Fit") -> Solution:
     return problem.solve(problem.solve_holding(held, large.solution).params)
 
 
-def wald_statistic(small: "Fit", large: "Fit") -> float:
-    """The test, in the larger fit's covariance, of the restrictions that make it the smaller model."""
+def restrictions(small: "Fit", large: "Fit") -> tuple[Array, Array]:
+    """What must be zero for the larger model to be the smaller: its gradients and its values at the estimate."""
     inner, outer = small.spec.layout, large.spec.layout
     df = large.n_params - small.n_params
     same_baseline = inner.n_params - small.df_model == outer.n_params - large.df_model
@@ -57,7 +56,7 @@ def wald_statistic(small: "Fit", large: "Fit") -> float:
             "With clusters, anova needs the smaller model to be linear restrictions of the larger, and these are not. "
             "Use wald_test() on the larger model, or refit both with cov_type='nonrobust'."
         )
-    return quadratic_form(gaps, large.estimate.covariance.of(rows), "the two models' difference")
+    return rows, gaps
 
 
 def _restrictions_of(small: "Fit", large: "Fit", part: str, values: Array, jacobian: Array) -> tuple[Array, Array]:
@@ -71,7 +70,7 @@ def _restrictions_of(small: "Fit", large: "Fit", part: str, values: Array, jacob
     spread[spread == 0] = 1
     columns = np.vstack([sign * design[estimated] / spread, own - fixed])
     left = unexplained(columns, space, covariates if part == "shift" else None) / np.sqrt(len(covariates))
-    return _independent(left[:-1].T, left[-1], values[estimated] * spread[:, 0], jacobian[estimated] * spread)
+    return independent(left[:-1].T, left[-1], values[estimated] * spread[:, 0], jacobian[estimated] * spread)
 
 
 def _restrictions_of_baseline(small: "Fit", large: "Fit") -> tuple[Array, Array]:
@@ -103,7 +102,7 @@ def _restrictions_of_baseline(small: "Fit", large: "Fit") -> tuple[Array, Array]
     (design, known), (space, other_known) = designs
     left = regress(np.vstack([design.T, known - other_known]), space.T, constant=False)[1]
     size = design.shape[1]
-    return _independent(left[:-1].T, left[-1], large.estimate.params[:size], np.eye(size, outer.size))
+    return independent(left[:-1].T, left[-1], large.estimate.params[:size], np.eye(size, outer.size))
 
 
 def _refined(sites: Array) -> Array:
@@ -116,7 +115,7 @@ def _values(basis: Basis, u: Array) -> Array:
     return values
 
 
-def _independent(design: Array, offset: Array, values: Array, jacobian: Array) -> tuple[Array, Array]:
+def independent(design: Array, offset: Array, values: Array, jacobian: Array) -> tuple[Array, Array]:
     """``design @ values + offset = 0`` as independent restrictions."""
     left, sizes, right = np.linalg.svd(design, full_matrices=False)
     kept = sizes > 1e-7

@@ -12,6 +12,7 @@ from tram.errors import LimitError, OptionError
 from tram.progress import progress_bar
 
 _BATCH_CELLS = 1_000_000
+_MOST_VALUES = 20
 
 
 @dataclass(frozen=True)
@@ -25,11 +26,12 @@ class Blocks:
 
     @classmethod
     def of(cls, sample: Sample, x: Array, r: Array) -> "Blocks":
-        """The blocks are the strata."""
+        """The blocks are the strata. A numeric one with many values would leave each row alone, and forms none."""
         covariates = sample.covariates
         block = np.zeros(len(x), np.intp) if covariates.cell is None else covariates.cell
         if covariates.varying is not None:
-            block = np.unique(covariates.varying, axis=1, return_inverse=True)[1].ravel()
+            few = [column for column in covariates.varying if len(np.unique(column)) <= _MOST_VALUES]
+            block = np.unique([block, *few], axis=1, return_inverse=True)[1].ravel()
         weights = np.ones(len(x)) if sample.weights is None else sample.weights
         sizes = np.bincount(block, weights)
         x, r = (values - (np.bincount(block, weights * values) / sizes)[block] for values in (x - x[0], r))

@@ -23,7 +23,9 @@ if TYPE_CHECKING:
 
 def require_no_frailty(fit: "Fit", subject: str, instead: str) -> None:
     if fit.model.frailty is not None:
-        raise OptionError(f"{subject} is not available with frailty. Use {instead}.")
+        raise OptionError(
+            f"{subject} is not available with frailty, whose parameter it would take as known. Use {instead}."
+        )
 
 
 def warn_unless_converged(fit: "Estimated", subject: str) -> None:

@@ -29,7 +29,10 @@ class Shifts:
     def between(cls, fit: "Fit", newdata: Any, reference: Any) -> "Shifts":
         layout = fit.spec.layout
         if DISTRIBUTIONS.get(layout.distribution.name) != layout.distribution:
-            raise OptionError("PI, OVL, TV, L1 and ROC are not available with frailty. Use contrast().")
+            raise OptionError(
+                "PI, OVL, TV, L1 and ROC are not available with frailty, whose parameter they would take as known. "
+                "Use contrast()."
+            )
         if layout.has_scale:
             raise OptionError(
                 "PI, OVL, TV, L1 and ROC describe a pure shift, and this model has scale terms. Use contrast()."

@@ -65,9 +65,9 @@ class WaldInference(ABC):
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Wald intervals: the lower end in column 0 and the upper in column 1, as in statsmodels."""
         params = self.params
-        return pd.DataFrame(
-            params.to_numpy()[:, None] + np.outer(self._bse, [-1, 1]) * critical_value(alpha), params.index
-        )
+        ends = params.to_numpy()[:, None] + np.outer(self._bse, [-1, 1]) * critical_value(alpha)
+        # statsmodels' summary_col adds text to these columns, which fails on empty ones of floats.
+        return pd.DataFrame(ends, params.index, dtype=None if len(ends) else object)
 
     @property
     def term_columns(self) -> Mapping[str, Sequence[int]]:

@@ -1,5 +1,6 @@
 """Any prediction, as a curve for each row."""
 
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from matplotlib.colors import Normalize
 
 from tram.arrays import Array
 from tram.errors import DataError, OptionError, choose
+from tram.formula.frame import NewRows
 from tram.formula.tables import as_frame
 from tram.formula.values import Factor
 from tram.plotting import grids, style
@@ -81,7 +83,7 @@ def curves(
     """
     spec = res.spec
     choose("type", type, [*TYPES_AT_Q, "quantile", "rmst", "lp", "mean"])
-    data, n_rows = _rows(res, newdata, by)
+    res, data, n_rows = _rows(res, newdata, by)
     if band is not None:
         choose("band", band, ["pointwise", "simultaneous"])
         if len(data) > style.MOST_LABELS:
@@ -144,11 +146,13 @@ def _padded(values: Array) -> Array:
     return np.concatenate([values[..., :1], values, values[..., -1:]], axis=-1)
 
 
-def _rows(res: Results, newdata: Any, by: str | None) -> tuple[pd.DataFrame, int]:
-    """The rows to draw, and how many there were to choose from."""
+def _rows(res: Results, newdata: Any, by: str | None) -> tuple[Results, pd.DataFrame, int]:
+    """The fit that predicts the rows to draw, those rows, and how many there were to choose from."""
     names = grids.covariate_names(res.spec)
     if newdata is not None:
         data = as_frame(newdata, "newdata")
+    elif res.spec.recipe.unnamed_offset:
+        return _with_fitted_offset(res)
     elif not names and by is None:
         data = grids.typical_row(res)
     else:
@@ -156,7 +160,16 @@ def _rows(res: Results, newdata: Any, by: str | None) -> tuple[pd.DataFrame, int
         data = data[~data.duplicated([*names, by] if by in data and by not in names else names or None)]
     if not len(data):
         raise DataError("newdata has no rows, so there is nothing to draw.")
-    return data.iloc[grids.thinned(len(data), _MOST_CURVES)], len(data)
+    return res, data.iloc[grids.thinned(len(data), _MOST_CURVES)], len(data)
+
+
+def _with_fitted_offset(res: Results) -> tuple[Results, pd.DataFrame, int]:
+    """An offset that was given as an array is in no column, so the fitted rows cannot pass for new data."""
+    frame, view = res.model.frame, copy(res)
+    shown = grids.thinned(len(frame.index), _MOST_CURVES)
+    rows = NewRows(frame.index[shown], frame.covariates.take(shown), np.ones(len(shown), bool))
+    vars(view)["rows_of"] = lambda _: rows
+    return view, frame.data.iloc[shown], len(frame.index)
 
 
 def _original_grid(res: Results, data: pd.DataFrame) -> Array:

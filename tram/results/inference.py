@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from tram.arrays import Array
 from tram.errors import choose
-from tram.inference import indices, proportionality, residuals, restricted, score_tests
+from tram.inference import embedding, indices, proportionality, residuals, restricted, score_tests
 from tram.inference.bootstrap import Bootstrap, bootstrap
 from tram.inference.nesting import Nesting, why_not_nested
 from tram.inference.score_tests import Hypothesis, ScoreTest
@@ -177,3 +178,7 @@ class Inference(Fit):
         if not isinstance(smaller, Fit) or smaller.model.frailty != self.model.frailty:
             return Nesting("it has a frailty or random effects that the other lacks")
         return Nesting(why_not_nested(smaller.model, self.model))
+
+    def anova_restrictions(self, smaller: Any) -> tuple[Array, Array]:
+        """The hypotheses of a Wald test against the nested ``smaller``: their gradients and values."""
+        return embedding.restrictions(smaller, self)

@@ -121,3 +121,11 @@ def test_strata_without_shift_terms_are_separate_fits(trial):
     options = {"order": 4, "support": (0.5, 2)}
     apart = sum(tram.Colr("cost ~ 1", rows, **options).fit().llf for _, rows in trial.groupby("site"))
     assert_allclose(tram.Colr("cost | site ~ 1", trial, **options).fit().llf, apart)
+
+
+def test_the_overall_test_of_a_linear_model_has_its_closed_form(trial):
+    from scipy import stats
+
+    fit = tram.Lm("score ~ age", trial).fit()
+    statistic = -len(trial) * np.log(1 - trial.score.corr(trial.age) ** 2)
+    assert_allclose([fit.llr, fit.llr_pvalue], [statistic, stats.chi2.sf(statistic, 1)], rtol=1e-6)

@@ -30,9 +30,14 @@ if TYPE_CHECKING:
     from tram import datasets as datasets
     from tram.comparison import anova as anova
     from tram.errors import *  # noqa: F403
+    from tram.evaluation import compare as compare
+    from tram.explorer import explore as explore
+    from tram.extensions import *  # noqa: F403
     from tram.families import *  # noqa: F403
+    from tram.inference.indices import L1, OVL, PI, ROC, TV  # noqa: F401
     from tram.model import TransformationModel as TransformationModel
     from tram.results import Results as Results
+    from tram.saving import load as load
 
 
 def __getattr__(name: str) -> Any:

@@ -110,6 +110,11 @@ def diagnose(model: "TransformationModel", solution: Solution, covariance: Covar
             f"The data do not identify {names}: other values fit equally well. Remove one of these terms; or, if a "
             "small group is all censored or in an end category (separation), merge it with another."
         )
+    if not solution.converged and np.abs(theta).max() > 1e6 and not layout.scale.size:
+        return (
+            f"The baseline's estimate does not exist: its coefficients grow without end where '{name}' has almost no "
+            "rows. Lower the order, or use the default spline."
+        )
     far_out = np.abs(solution.params).max() > 300 or np.abs(layout.split(solution.params)[2]).max(initial=0) > 20
     if not solution.converged and layout.scale.size and far_out:
         return (

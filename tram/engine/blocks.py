@@ -18,20 +18,21 @@ _WIDEST_WINDOW = 40
 
 @dataclass(frozen=True)
 class Window:
-    """All rows of the block meet the same ``count`` baseline parameters."""
+    """All rows of the block meet the same ``count`` baseline parameters. A design may end in a row of zeros."""
 
     start: int
     count: int
 
     def dot(self, theta: Array, design: Array) -> Array:
-        return theta[self.start : self.start + self.count] @ design
+        return theta[self.start : self.start + self.count] @ design[: self.count]
 
     def add_sums(self, total: Array, design: Array, factors: Array) -> None:
         """Add ``design @ factors.T`` to the rows of ``total`` that the design meets."""
-        total[self.start : self.start + self.count] += design @ factors.T
+        total[self.start : self.start + self.count] += (design @ factors.T)[: self.count]
 
     def add_products(self, total: Arrow, pairs: list[tuple[Array, Array]]) -> None:
-        total.add_window(self.start, sum(left @ right.T for left, right in pairs))  # type: ignore[arg-type]
+        products = np.sum([left @ right.T for left, right in pairs], axis=0)
+        total.add_window(self.start, products[: self.count, : self.count])
 
     def columns(self, n_rows: int) -> Array:
         return np.broadcast_to(self.start + np.arange(self.count)[:, None], (self.count, n_rows))
@@ -82,10 +83,11 @@ class Block:
     scale_offset: Array | None
     log_jacobian: float  # of the axis, summed over the rows
 
-    def designs(self) -> tuple[Array, Array | None]:
+    def designs(self, padded: bool = True) -> tuple[Array, Array | None]:
         """``level`` and ``rise``, times the varying strata. The products are too large to keep."""
         if self.varying is None:
-            return self.level, self.rise
+            used = slice(None if padded else self.place.count)
+            return self.level[used], None if self.rise is None else self.rise[used]
         shape = (-1, len(self.rows))
         rise = None if self.rise is None else (self.rise[:, None] * self.varying).reshape(shape)
         return (self.level[:, None] * self.varying).reshape(shape), rise
@@ -127,13 +129,14 @@ def _blocks(layout: Layout, sample: Sample, lower: Array, upper: Array, weights:
     order = np.argsort(key, kind="stable")
     key = key[order]
     edges = np.searchsorted(key, (np.arange(len(Kind)) * n_places).astype(key.dtype))
-    # Long runs of one key get blocks of their own, with the narrowest window.
+    # Long runs of one key get blocks of their own, with the narrowest window. Mixed blocks are kept short.
     runs = np.concatenate([[0], np.flatnonzero(key[1:] != key[:-1]) + 1, [n_rows]])
     long = np.diff(runs) > BLOCK_ROWS // 4
     cuts = np.unique(np.concatenate([edges, runs[:-1][long], runs[1:][long]]))
     for start, stop in zip(cuts, cuts[1:][cuts[1:] <= edges[-1]]):
         kind = Kind(int(key[start]) // n_places)
-        for rows in np.array_split(order[start:stop], -((start - stop) // BLOCK_ROWS)):
+        most = BLOCK_ROWS if key[start] == key[stop - 1] or basis.size > _WIDEST_WINDOW else BLOCK_ROWS // 5
+        for rows in np.array_split(order[start:stop], -((start - stop) // most)):
             chosen = None if weights is None else weights[rows]
             log_jacobian = 0.0
             if kind == Kind.EXACT:
@@ -159,12 +162,14 @@ def _block(
     count = len(parts[0].values) + max(int((first - start).max()) for first in firsts)
     if not isinstance(start, int):
         start = np.minimum(start, layout.strata.n_cells * layout.basis.size - count)
-    values = [_aligned(part.values, first - start, count) for part, first in zip(parts, firsts)]
+    # BLAS multiplies eight rows in half the time of seven, the size of R's default polynomial.
+    height = count + (count % 4 == 3 and isinstance(start, int) and depth == 1)
+    values = [_aligned(part.values, first - start, height) for part, first in zip(parts, firsts)]
     level, rise = values[0], None
     if kind == Kind.INTERVAL:
         level, rise = (values[0] + values[1]) / 2, values[1] - values[0]
     elif kind == Kind.EXACT:
-        rise = _aligned(parts[0].slopes, firsts[0] - start, count)
+        rise = _aligned(parts[0].slopes, firsts[0] - start, height)
     shift_offset = scale_offset = None
     if covariates.offset is not None or layout.shift.base.any():
         shift_offset = layout.shift.predictor(covariates.shift, np.zeros(layout.shift.size))

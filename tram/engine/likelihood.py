@@ -176,7 +176,7 @@ class Likelihood:
         for block in self.blocks:
             at = self._pass(block, params)
             baseline = at.level * at.terms.z if at.rise is None else at.level * at.terms.z + at.rise * at.terms.d
-            baseline, columns = _times(baseline, at.stretch), block.place.columns(len(block.rows))
+            baseline, columns = _times(baseline[: block.place.count], at.stretch), block.place.columns(len(block.rows))
             own = np.zeros((scores.shape[1], len(block.rows)))
             coefficients = own[n_baseline:] if dense else own
             coefficients[:n_shift] = block.shift * _times(at.terms.z, at.shift_stretch)

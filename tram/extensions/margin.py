@@ -60,7 +60,7 @@ class Margin:
         for block in blocks:
             rows, columns = block.rows, block.place.columns(len(block.rows))
             kind[rows], level[n_baseline:, rows], scale[:, rows] = block.kind, block.shift, block.scale
-            for design, values in zip((level, rise), block.designs()):
+            for design, values in zip((level, rise), block.designs(padded=False)):
                 if values is not None:
                     design[columns, rows] = values
             for offset, values in zip(offsets, (block.shift_offset, block.scale_offset)):

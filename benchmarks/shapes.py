@@ -39,7 +39,9 @@ def run():
 
     data = data.head(20_000).assign(level=pd.Categorical(rng.integers(1_000, size=20_000)))
     data = data.join(pd.DataFrame(rng.normal(size=(20_000, 490))).add_prefix("z"))
-    for name, more in [("500 covariates", " + ".join(f"z{k}" for k in range(490))), ("1,000 levels", "level")]:
+    # In brackets, since patsy runs out of stack on one long sum.
+    wide = " + ".join(f"({' + '.join(f'z{k}' for k in range(first, first + 10))})" for first in range(0, 490, 10))
+    for name, more in [("500 covariates", wide), ("1,000 levels", "level")]:
         terms = f"{TERMS} + {more}"
         yield Timing(name, 20_000, fit_time("Colr", f"cost ~ {terms}", data), "OLS", ols_time(data, terms))
 

@@ -39,7 +39,7 @@ def long_table(timings):
             [figure(each.peer_seconds), ratio(each)] if each.peer_seconds else ["not installed" * bool(each.peer), ""]
         )
         cells = [each.case.replace("|", r"\|"), f"{each.rows:,}" if each.rows else "", figure(each.seconds), each.peer]
-        yield "| " + " | ".join([*cells, *peer, f"{each.target:.2g}" if each.target else ""]) + " |"
+        yield "| " + " | ".join([*cells, *peer, f"{each.target:.3g}" if each.target else ""]) + " |"
 
 
 def wide_table(timings):

@@ -102,8 +102,12 @@ class SmoothBasis(Basis):
             guess = table_start(nodes, table, inside + lift[curve])
         else:
             guess = start + (end - start) * np.nan_to_num((inside - low) / (high - low))
-        guess = np.where(h <= low, start, np.where(h >= high, end, guess))
-        u = solve_increasing(lambda u, at: self.evaluate(theta, curve[at], u), inside, guess, start, end)
+        u = np.where(h <= low, start, end)
+        within = np.flatnonzero((h > low) & (h < high))
+        owners = curve[within]
+        u[within] = solve_increasing(
+            lambda u, at: self.evaluate(theta, owners[at], u), h[within], guess[within], start, end
+        )
         outside = np.flatnonzero(h != inside)
         excess = h[outside] - inside[outside]
         slopes = theta @ self.tails.T

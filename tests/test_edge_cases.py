@@ -146,3 +146,12 @@ def test_a_constraint_that_the_fixed_values_satisfy_is_idle(trial):
     )
     with pytest.raises(tram.OptionError, match="contradicts"):
         tram.Lm("score ~ dose + age", trial, fixed={"dose": 0.5}, constraints=["dose >= 1"])
+
+
+@pytest.mark.parametrize("family", ["BoxCox", "Colr", "Coxph"])
+def test_a_copy_of_the_response_among_the_terms_has_no_estimate(trial, family):
+    failed_fit(getattr(tram, family)("days ~ copy + age", trial.assign(copy=2 * trial.days)), "'copy'")
+
+
+def test_a_strong_effect_that_leaves_some_disorder_is_estimated(trial):
+    assert tram.BoxCox("I(score + 100 * dose) ~ dose", trial).fit().converged

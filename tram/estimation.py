@@ -79,6 +79,17 @@ def _warn_of_overflow(model: "TransformationModel", params: Array) -> None:
         )
 
 
+def _ranks_perfectly(model: "TransformationModel", params: Array) -> bool:
+    """Whether a huge shift orders all responses. Only the stiffness of a smooth baseline then keeps it finite."""
+    layout, sample = model.spec.layout, model.held_sample
+    if model.baseline.transformation != "smooth" or np.linalg.norm(layout.split(params)[1]) < 30:
+        return False
+    exact = sample.take(sample.response.exact)
+    shift = layout.predictors(params, exact.covariates)[0]
+    y = exact.response.upper
+    return len(y) > 2 and bool((np.diff(y[np.lexsort((y, -shift))]) >= 0).all())
+
+
 def diagnose(model: "TransformationModel", solution: Solution, covariance: Covariance) -> str | None:
     """Why the solution is not a finite, unique maximum; None if it is."""
     spec, layout = model.spec, model.spec.layout
@@ -89,7 +100,8 @@ def diagnose(model: "TransformationModel", solution: Solution, covariance: Covar
             "censored or in one category. The coefficients are those without it. Merge or drop that stratum."
         )
     theta = layout.split(solution.params)[0]
-    if not solution.converged and np.abs(theta).max() > 1e6 and model.marginal.has_exact:
+    runs_off = not solution.converged and np.abs(theta).max() > 1e6
+    if model.marginal.has_exact and (runs_off or _ranks_perfectly(model, solution.params)):
         terms = [*spec.recipe.term_columns, *(spec.recipe.strata.variables if spec.recipe.strata else [])]
         return (
             f"The estimates do not exist: the terms {listing(terms)} reproduce '{name}' exactly "
@@ -110,7 +122,7 @@ def diagnose(model: "TransformationModel", solution: Solution, covariance: Covar
             f"The data do not identify {names}: other values fit equally well. Remove one of these terms; or, if a "
             "small group is all censored or in an end category (separation), merge it with another."
         )
-    if not solution.converged and np.abs(theta).max() > 1e6 and not layout.scale.size:
+    if runs_off and not layout.scale.size:
         return (
             f"The baseline's estimate does not exist: its coefficients grow without end where '{name}' has almost no "
             "rows. Lower the order, or use the default spline."

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import interpolate, optimize, stats
+from scipy_twins import SCIPY
 
 import tram
 from tram.bases.axes import Identity, SmoothedLogit
@@ -17,15 +18,6 @@ from tram.engine.constraints import Constraints, Linear, Monotone
 from tram.engine.interior import interior_step
 from tram.engine.quadratic import constrained_step
 
-SCIPY = {
-    "normal": stats.norm,
-    "logistic": stats.logistic,
-    "minextrval": stats.gumbel_l,
-    "maxextrval": stats.gumbel_r,
-    "exponential": stats.expon,
-    "cauchy": stats.cauchy,
-    "laplace": stats.laplace,
-}
 EVERY_KIND = "R(y, cleft=low, cright=high, tleft=entry, tright=cutoff)"
 BASES = {
     "spline": (EVERY_KIND, {}),

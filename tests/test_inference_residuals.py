@@ -5,20 +5,11 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, stats
+from scipy_twins import SCIPY
 
 import tram
 from benchmarks.common import simulated
 from tram import limits
-
-LINKS = {
-    "normal": stats.norm,
-    "logistic": stats.logistic,
-    "minextrval": stats.gumbel_l,
-    "maxextrval": stats.gumbel_r,
-    "exponential": stats.expon,
-    "cauchy": stats.cauchy,
-    "laplace": stats.laplace,
-}
 
 
 @pytest.fixture(scope="module")
@@ -99,9 +90,9 @@ def test_scores_in_very_many_thresholds_are_refused(data, monkeypatch):
         fit.score_obs()
 
 
-@pytest.mark.parametrize("link", LINKS)
+@pytest.mark.parametrize("link", SCIPY)
 def test_indices_equal_their_integrals(link):
-    law, shifts, p = LINKS[link], np.array([-2.5, -1e-7, 0, 0.009, 0.011, 0.7]), (np.arange(40_000) + 0.5) / 40_000
+    law, shifts, p = SCIPY[link], np.array([-2.5, -1e-7, 0, 0.009, 0.011, 0.7]), (np.arange(40_000) + 0.5) / 40_000
     z = law.ppf(p)
     assert_allclose(tram.PI(shifts, link=link), law.cdf(z + shifts[:, None]).mean(axis=1), atol=1e-6)
     ratio = np.exp(np.minimum(law.logpdf(z + shifts[:, None]) - law.logpdf(z), 0))
@@ -111,7 +102,7 @@ def test_indices_equal_their_integrals(link):
     assert_allclose(area, tram.PI(shifts, link=link), atol=3e-4)
 
 
-@pytest.mark.parametrize("link", LINKS)
+@pytest.mark.parametrize("link", SCIPY)
 def test_indices_reach_their_limits(link):
     shifts = [-np.inf, -1e9, 1e9, np.inf, np.nan]
     assert_allclose(tram.PI(shifts, link=link), [0, 0, 1, 1, np.nan], atol=1e-8)

@@ -21,7 +21,7 @@ from tram.formula.transforms import TRANSFORMS, Summary
 from tram.formula.values import Factor, as_factor, fitted_codes, from_pandas, is_missing, label, where
 from tram.formula.vocabulary import FORMULAIC_SPLINES, OWN, is_listed, unknown_column
 
-_MAKE_FACTORS = ("factor", "as.factor", "ordered", "as.ordered", "relevel", "interaction", "C", "as.character")
+MAKE_FACTORS = ("factor", "as.factor", "ordered", "as.ordered", "relevel", "interaction", "C", "as.character")
 _LIKE_COLUMNS = ("id", "type", "min", "max", "sum", "range", "bin", "input", "format", "filter", "dir", "set")
 
 
@@ -201,7 +201,7 @@ class Scope:
             )
         if name not in OWN or Foreign(self).is_redefined(name):
             return Foreign(self).value(node)
-        if name in _MAKE_FACTORS:
+        if name in MAKE_FACTORS:
             args, named = self.arguments(node, self._categories)
         else:
             args, named = self.arguments(node, self.compute)

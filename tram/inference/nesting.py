@@ -138,7 +138,7 @@ def why_not_nested(small: "TransformationModel", large: "TransformationModel") -
     if scale_needed and inner.scale_shift != outer.scale_shift and shifted:
         return "only one has scale_shift"
     # The baseline can take a constant from the shift, unless the scale multiplies only one of the two.
-    takes_shift = has_level and (not scale_needed or outer.scale_shift) and not getattr(outer.basis, "anchored", False)
+    takes_shift = has_level and (not scale_needed or outer.scale_shift) and not outer.basis.anchored
     if not _within(np.vstack([shift, offset - other_offset]), other_shift, two if takes_shift else None, takes_shift):
         return "its shift terms are not within the other's"
     takes_scale = free_slope and not (outer.scale_shift and other_offset.any())

@@ -14,7 +14,7 @@ from tram.errors import DataError, FormulaError, ModelWarning, choose
 from tram.estimation import Counts
 from tram.formula import options
 from tram.formula.frame import ModelFrame, Recipe, build_frame, evaluate, expand_parts
-from tram.formula.scope import Scope
+from tram.formula.scope import MAKE_FACTORS, Scope
 from tram.formula.syntax import Node, parse
 from tram.formula.terms import split
 from tram.formula.transforms import TRANSFORMS, Summary
@@ -22,8 +22,6 @@ from tram.partitioned import sketch as sketching
 from tram.partitioned.sketch import Sketch
 from tram.partitioned.source import Part, Selection, Source, as_columns
 from tram.partitioned.summary import PartitionedSummary
-
-_MAKE_LEVELS = ("factor", "as.factor", "ordered", "as.ordered", "relevel", "interaction", "C")
 
 
 @dataclass(frozen=True)
@@ -92,7 +90,7 @@ def _project(
     nodes = [parse(formula), *(node for each in expansions for term in each.terms for node in term)]
     nodes += filter(None, [options.as_node(named["offset"], empty)])
     columns = list(dict.fromkeys(name for node in nodes for name in scope.columns_in(node)))
-    makers = [part for node in nodes for part in node.walk() if part.function in _MAKE_LEVELS]
+    makers = [part for node in nodes for part in node.walk() if part.function in MAKE_FACTORS]
     categorical = [name for node in makers for name in scope.columns_in(node)]
 
     texts = [text for option in ("weights", "cluster", "subset") if (text := named[option])]
